@@ -1,0 +1,1 @@
+//! Turns a node's assignment into running tasks.

@@ -1,0 +1,1 @@
+//! Pulls, loads and unpacks images.

@@ -1,0 +1,1 @@
+//! Test hosts that run real Muster nodes.

@@ -1,0 +1,119 @@
+//! Everything that one node needs to know, and what it reports back.
+//!
+//! Invariant: an assignment is complete. Whatever a task in it refers to is in
+//! it too, and a task that is in neither `tasks` nor `ended` should not exist on
+//! the node. The maps are persistent, so a copy is cheap and so is the difference
+//! between two versions.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use imbl::{OrdMap, OrdSet};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    content::Content,
+    id::{ContentId, NetworkId, NodeId, ServiceId, TaskId},
+    image::RegistryLogin,
+    name::ServiceName,
+    network::{Address, Network},
+    service::{Revision, RevisionNumber},
+    spec::EndpointMode,
+    task::{DesiredState, PublishedPort, Slot, TaskState, TaskStatus},
+};
+
+/// Orders a node's assignments. One that is lower than what the node holds is never applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Generation {
+    /// Rises when a cluster is restored to an earlier state.
+    pub epoch: u64,
+    /// The sequence number of the state that it was read from.
+    pub sequence: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub generation: Generation,
+    /// The node's tasks whose end is not yet stored.
+    pub tasks: OrdMap<TaskId, Arc<AssignedTask>>,
+    /// Tasks kept as history: the node keeps their logs, and nothing else of them.
+    pub ended: OrdSet<TaskId>,
+    pub revisions: OrdMap<(ServiceId, RevisionNumber), Arc<Revision>>,
+    /// Secrets and configs. With `logins`, the part that must never reach a node's disk.
+    pub contents: OrdMap<ContentId, Arc<Content>>,
+    /// For pulling a service's image.
+    pub logins: OrdMap<ServiceId, RegistryLogin>,
+    pub networks: OrdMap<NetworkId, Arc<Network>>,
+    /// The services that share a network with a task here, or publish a port on every node.
+    pub endpoints: OrdMap<ServiceId, Arc<Endpoint>>,
+}
+
+/// The part of a task that its node acts on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AssignedTask {
+    pub id: TaskId,
+    pub service: ServiceId,
+    pub slot: Slot,
+    pub revision: RevisionNumber,
+    pub desired: DesiredState,
+    /// Whether the leader has heard that it started. A node that knows nothing of
+    /// such a task has lost it, and must not start it again.
+    pub started: bool,
+    pub addresses: Vec<Address>,
+    pub ports: Vec<PublishedPort>,
+}
+
+impl From<&crate::task::Task> for AssignedTask {
+    fn from(task: &crate::task::Task) -> Self {
+        Self {
+            id: task.id,
+            service: task.service,
+            slot: task.slot,
+            revision: task.revision,
+            desired: task.desired,
+            started: task.status.state >= TaskState::Running,
+            addresses: task.addresses.clone(),
+            ports: task.ports.clone(),
+        }
+    }
+}
+
+/// How a service is named and reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub name: ServiceName,
+    pub mode: EndpointMode,
+    /// Its networks, each with its further names there.
+    pub aliases: BTreeMap<NetworkId, Vec<String>>,
+    /// Its balanced address on each network, in `vip` mode.
+    pub addresses: Vec<Address>,
+    /// Ports published on every node.
+    pub ports: Vec<PublishedPort>,
+    /// Its tasks that have a node and have not ended.
+    pub backends: OrdMap<TaskId, Backend>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backend {
+    pub slot: Slot,
+    pub node: NodeId,
+    pub addresses: Vec<Address>,
+    pub role: BackendRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BackendRole {
+    /// Prepared and held, or told to stop. It gets no new connections and no slot name.
+    Standby,
+    /// Wanted running, and not ready. Its slot's name finds it; the service's does not.
+    NotReady,
+    /// It gets new connections.
+    Serving,
+}
+
+/// A node's newest word on one of its tasks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskReport {
+    pub task: TaskId,
+    pub status: TaskStatus,
+}

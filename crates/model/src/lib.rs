@@ -1,0 +1,36 @@
+//! Muster's objects: ids, specs, the cluster's state and the changes to it.
+//!
+//! Every type that crosses a crate boundary is defined here once. Nothing in
+//! this crate reads a clock, a file or a socket.
+
+pub mod assignment;
+pub mod change;
+pub mod codec;
+pub mod command;
+pub mod constraint;
+pub mod content;
+pub mod id;
+pub mod image;
+pub mod limits;
+pub mod log;
+pub mod name;
+pub mod network;
+pub mod node;
+pub mod quantity;
+pub mod reason;
+pub mod service;
+pub mod spec;
+pub mod state;
+pub mod suggest;
+pub mod task;
+mod text;
+pub mod time;
+pub mod validate;
+
+/// Lets a stored value leave out a field that holds its type's default.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Free-form metadata, in key order.
+pub type Labels = std::collections::BTreeMap<String, String>;

@@ -1,0 +1,25 @@
+//! The bounds on what a cluster accepts and keeps.
+
+/// Swarm's limit, so that its files move over.
+pub const SECRET_BYTES_MAX: usize = 500 * 1024;
+
+/// Swarm's limit, so that its files move over.
+pub const CONFIG_BYTES_MAX: usize = 1000 * 1024;
+
+/// Far above real use; stops a slip of the keyboard from filling the store.
+pub const REPLICAS_MAX: u32 = 1_000_000;
+
+/// Tasks kept per slot, the live one included, as in Swarm.
+pub const TASKS_PER_SLOT_MAX: usize = 5;
+
+/// Revisions kept per service, besides any that a task still runs.
+pub const REVISIONS_MAX: usize = 10;
+
+/// Each network is an interface in every task of the service.
+pub const NETWORKS_PER_SERVICE_MAX: usize = 64;
+
+/// Every port of both protocols.
+pub const PORTS_PER_SERVICE_MAX: usize = 2 * 65_535;
+
+/// Error and progress texts in a task's status are cut to this.
+pub const STATUS_TEXT_BYTES_MAX: usize = 1024;

@@ -1,0 +1,100 @@
+//! Networks: address ranges whose tasks can reach and name each other.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Labels,
+    id::NetworkId,
+    is_default,
+    name::{NetworkName, StackName},
+    time::Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkSpec {
+    pub name: NetworkName,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stack: Option<StackName>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// Absent means Muster's own, which stands in for Docker's `overlay` and `bridge`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub driver: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: BTreeMap<String, String>,
+    /// No way out to the world.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub internal: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attachable: bool,
+    /// Empty means that the cluster picks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subnets: Vec<Subnet>,
+}
+
+impl From<NetworkName> for NetworkSpec {
+    fn from(name: NetworkName) -> Self {
+        Self {
+            name,
+            stack: None,
+            labels: Labels::new(),
+            driver: None,
+            options: BTreeMap::new(),
+            internal: false,
+            attachable: false,
+            subnets: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Subnet {
+    pub cidr: Ipv4Net,
+    /// Absent means the first usable address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gateway: Option<Ipv4Addr>,
+    /// The part from which addresses are handed out. Absent means all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub range: Option<Ipv4Net>,
+    /// Never handed out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserved: Vec<Ipv4Addr>,
+}
+
+impl Subnet {
+    pub fn gateway(&self) -> Ipv4Addr {
+        self.gateway.unwrap_or(Ipv4Addr::from_bits(self.cidr.network().to_bits().saturating_add(1)))
+    }
+}
+
+impl From<Ipv4Net> for Subnet {
+    fn from(cidr: Ipv4Net) -> Self {
+        Self { cidr, gateway: None, range: None, reserved: Vec::new() }
+    }
+}
+
+/// Invariant: no two networks of a cluster overlap, so an address alone names its holder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Network {
+    pub id: NetworkId,
+    pub spec: NetworkSpec,
+    /// The spec's subnets, or those that the cluster picked, to which it adds as they fill.
+    pub subnets: Vec<Subnet>,
+    /// The cluster's own network, for tasks that need an address and name no network with a way
+    /// out. Its tasks can neither reach nor name each other through it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub egress_only: bool,
+    pub created: Timestamp,
+}
+
+/// An address that a task or service holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Address {
+    pub network: NetworkId,
+    pub ip: Ipv4Addr,
+}

@@ -1,0 +1,172 @@
+//! Tasks: one attempt to run one slot of a service.
+//!
+//! Invariant: a task's desired and observed states only rise, and once it has a
+//! node it keeps it. A restart is a new task.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    id::{NodeId, ServiceId, TaskId},
+    is_default,
+    network::Address,
+    reason::Reason,
+    service::RevisionNumber,
+    spec::{Protocol, Signal},
+    time::Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub service: ServiceId,
+    pub slot: Slot,
+    pub revision: RevisionNumber,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub node: Option<NodeId>,
+    pub desired: DesiredState,
+    pub status: TaskStatus,
+    /// One per attachment, in the spec's order, then one on the cluster's own network if it needs that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub addresses: Vec<Address>,
+    /// Ports published in host mode.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<PublishedPort>,
+    /// Why the leader last made, held or stopped it.
+    pub reason: Reason,
+    pub created: Timestamp,
+}
+
+/// The place in a service that successive tasks fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Slot {
+    /// From 1.
+    Number(u32),
+    /// A global service has one slot per node.
+    Node(NodeId),
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Node(node) => node.fmt(f),
+        }
+    }
+}
+
+/// A published port whose number is settled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PublishedPort {
+    pub published: u16,
+    pub protocol: Protocol,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host_ip: Option<IpAddr>,
+    pub target: u16,
+}
+
+/// What the leader wants of a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DesiredState {
+    /// Prepare, then hold.
+    Ready,
+    Running,
+    /// Stop, and stay as history.
+    Shutdown,
+    /// Stop, and be deleted.
+    Remove,
+}
+
+/// Swarm's task states, in the order that a task passes through them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskState {
+    /// Waiting for an address or a node.
+    #[default]
+    Pending,
+    Assigned,
+    Preparing,
+    /// Prepared, and not started. Whether it may get traffic is `TaskStatus::ready`.
+    Ready,
+    Starting,
+    Running,
+    /// Exited with code 0.
+    Complete,
+    /// Stopped on request: the leader's, or `muster down`.
+    Shutdown,
+    Failed,
+    /// Could not be prepared.
+    Rejected,
+    /// Its node is gone for good.
+    Orphaned,
+}
+
+impl TaskState {
+    pub fn has_ended(self) -> bool {
+        self > Self::Running
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What a task's node last said of it.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaskStatus {
+    pub state: TaskState,
+    /// When the state was entered.
+    pub since: Timestamp,
+    /// Whether it may get traffic: it runs, and passes the checks that it has.
+    pub ready: bool,
+    /// Whether `ready` rests on a health or readiness check, the image's included.
+    pub checked: bool,
+    /// The main process, as its node sees it, while it runs.
+    pub pid: Option<u32>,
+    pub started: Option<Timestamp>,
+    pub exit: Option<Exit>,
+    /// Why it ended, or what it waits for: a pull's progress, a failing check.
+    pub message: Option<String>,
+    /// Restarts that the node made by itself while it had no manager.
+    pub restarts_in_place: u32,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(u8),
+    Signal(Signal),
+    /// Killed by the kernel for passing its memory limit.
+    OutOfMemory,
+}
+
+impl Exit {
+    pub const SUCCESS: Self = Self::Code(0);
+
+    /// As a shell reports it: 128 plus the number of a signal.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code.into(),
+            Self::Signal(signal) => 128 + signal.number(),
+            Self::OutOfMemory => 128 + Signal::KILL.number(),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was killed by {signal}"),
+            Self::OutOfMemory => f.write_str("ran out of memory"),
+        }
+    }
+}

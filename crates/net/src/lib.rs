@@ -1,0 +1,1 @@
+//! A node's network: links, rules and names.

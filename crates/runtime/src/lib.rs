@@ -1,0 +1,1 @@
+//! Runs tasks: the shim and the drivers.
