@@ -1,1 +1,41 @@
-//! Test hosts that run real Muster nodes.
+//! Test hosts, and what tests put in them: images, a registry and Muster nodes.
+//!
+//! Invariant: nothing here changes the machine's own network or mounts, and no host has a route
+//! out. This crate depends on no other part of Muster, so every part can be tested with it.
+//!
+//! ```text
+//! if !muster_lab::can_run(&["curl"]) {
+//!     return;
+//! }
+//! let host = Host::new("a");
+//! let before = host.inventory();
+//! let server = host.spawn(shell("exec busybox httpd -f -p 8080"));
+//! wait_for("an answer", || host.http_get("127.0.0.1:8080", "/"));
+//! drop(server);
+//! host.wait_for_inventory(&before);
+//! ```
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a failure here is a failed test")]
+
+mod cgroup;
+mod host;
+mod http;
+mod image;
+mod inventory;
+mod node;
+mod process;
+mod registry;
+mod requirements;
+mod switch;
+mod wait;
+
+pub use host::Host;
+pub use image::Image;
+pub use inventory::{Inventory, ProcessInfo};
+pub use node::Node;
+pub use process::{Output, Process, shell};
+pub use registry::Registry;
+pub use requirements::{can_run, find_program, missing};
+pub use rustix::process::Signal;
+pub use switch::Switch;
+pub use wait::{Outcome, PATIENCE, wait_for, wait_within};

@@ -1,0 +1,128 @@
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use muster_lab::{Host, Image, Registry, Signal, Switch, can_run, shell, wait_for};
+use serde_json::json;
+
+/// The cgroups on the machine that bear the name of a host's folder.
+fn cgroups_of(dir: &Path) -> Vec<u8> {
+    let mut find = Command::new("find");
+    find.args(["/sys/fs/cgroup", "-type", "d", "-name"]).arg(dir.file_name().unwrap());
+    find.output().unwrap().stdout
+}
+
+#[test]
+fn hosts_reach_each_other_and_nothing_else() {
+    if !can_run(&[]) {
+        return;
+    }
+    let (switch, a, b) = (Switch::new(), Host::new("a"), Host::new("b"));
+    let address = switch.connect(&a);
+    switch.connect(&b);
+    a.write("www/name", a.sh("uname -n"));
+    let _server = a.spawn(shell("exec busybox httpd -f -p 8080 -h www"));
+
+    assert_eq!(wait_for("an answer", || b.http_get(&format!("{address}:8080"), "/name")), "a\n");
+    assert!(b.http_get("127.0.0.1:8080", "/name").is_err());
+    let routes = b.sh("ip route");
+    assert!(routes.lines().all(|route| route.starts_with("198.18.0.0/16 ")), "{routes}");
+}
+
+#[test]
+fn a_signal_reaches_the_program_itself() {
+    if !can_run(&[]) {
+        return;
+    }
+    let host = Host::new("a");
+    let program = host.spawn(shell("trap 'exit 7' TERM; echo $$; sleep 600 & wait"));
+    let pid = format!("{}\n", program.pid());
+    wait_for("its pid", || program.output().stdout == pid);
+    assert!(program.is_running());
+    program.signal(Signal::TERM);
+    program.wait().exits(7);
+    assert_eq!(host.run_with_input(Command::new("cat"), "typed").success(), "typed");
+}
+
+#[test]
+fn the_inventory_shows_each_kind_of_leftover_and_dropping_removes_them() {
+    if !can_run(&[]) {
+        return;
+    }
+    for host in [Host::new("a"), Host::with_cgroup_v2("b")] {
+        let before = host.inventory();
+        assert_eq!(host.inventory(), before);
+        host.sh("sleep 600 &
+            mount -t tmpfs tmpfs home
+            ip link add left up type bridge; ip route add 198.19.0.0/24 dev left
+            nft add table ip left
+            cd /sys/fs/cgroup; [ -e cgroup.procs ] || cd pids; mkdir -p left/over");
+        let changes = host.inventory().changes_since(&before).join("\n");
+        for kind in ["process", "mount", "link", "route", "rule", "cgroup"] {
+            assert!(changes.contains(&format!("+ {kind} ")), "no {kind} in:\n{changes}");
+        }
+
+        let dir = host.dir().to_owned();
+        assert!(!cgroups_of(&dir).is_empty());
+        drop(host);
+        assert!(cgroups_of(&dir).is_empty() && !dir.exists());
+    }
+}
+
+#[test]
+fn a_host_goes_when_its_test_is_killed() {
+    if !can_run(&[]) {
+        return;
+    }
+    if std::env::var_os("DOOMED").is_some() {
+        let inner = Host::new("inner");
+        let _sleeper = inner.spawn(shell("exec sleep 600"));
+        println!("\nhost {}", inner.dir().display());
+        wait_for("the kill", || false);
+    }
+    let outer = Host::new("outer");
+    let before = outer.inventory();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--nocapture", "--exact", std::thread::current().name().unwrap()]);
+    command.env("DOOMED", "1");
+    let test = outer.spawn(command);
+    let dir: PathBuf = wait_for("the inner host", || {
+        test.output().stdout.lines().find_map(|line| Some(line.strip_prefix("host ")?.into()))
+    });
+    drop(test);
+    outer.wait_for_inventory(&before);
+    assert!(!dir.exists());
+}
+
+#[test]
+fn a_test_can_run_inside_a_host() {
+    if !can_run(&[]) {
+        return;
+    }
+    Host::run_this_test(|| {
+        assert_eq!(rustix::system::uname().nodename(), c"test");
+        assert_eq!(std::fs::read_dir("/sys/class/net").unwrap().count(), 1);
+    });
+}
+
+#[test]
+fn an_image_survives_the_registry_and_runs() {
+    if !can_run(Registry::PROGRAMS) {
+        return;
+    }
+    let host = Host::new("a");
+    let registry = Registry::start(&host);
+    let image = Image::busybox("localhost:5000/tools:1").layer().program("nft");
+    let digest = registry.push(&image.config("User", json!("app")), "tools:1");
+
+    let fetch = "skopeo --insecure-policy copy --src-tls-verify=false \
+                 docker://localhost:5000/tools:1 dir:copy";
+    host.run(shell(fetch)).exits(1).says(&["unauthorized"]);
+    registry.log_in(&host, Registry::ADDRESS);
+    host.sh(fetch);
+    assert!(host.sh("sha256sum copy/manifest.json").starts_with(&digest["sha256:".len()..]));
+    assert!(registry.access_log().contains("GET /v2/tools/manifests/1"));
+
+    host.sh("mkdir root; for blob in copy/*; do
+        if gzip -t $blob 2>/dev/null; then tar -C root -xzf $blob; fi; done");
+    assert!(host.sh("chroot root /bin/sh -c '/usr/local/bin/nft -v'").starts_with("nftables"));
+}

@@ -1,0 +1,4 @@
+//! The lab's own promises: isolation, and nothing left behind.
+
+#[cfg(test)]
+mod as_root;
