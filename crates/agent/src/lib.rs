@@ -1,1 +1,3 @@
 //! Turns a node's assignment into running tasks.
+
+pub mod machine;

@@ -1,0 +1,362 @@
+//! The agent's decisions, as a state machine without I/O.
+//!
+//! Invariant: the generation that it holds never falls, and only an assignment from a
+//! manager removes anything. It reads no clock and iterates only ordered maps, so the same
+//! inputs give the same effects.
+
+mod adopt;
+mod batch;
+mod clock;
+mod conduct;
+mod end;
+mod message;
+mod monitor;
+mod restart;
+mod run;
+mod task;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    sync::Arc,
+};
+
+use imbl::{ordmap, ordset};
+use muster_model::{
+    assignment::{Assignment, BackendRole, Generation, TaskReport},
+    id::TaskId,
+    spec::ServiceSpec,
+    task::{DesiredState, TaskState},
+    time::Span,
+};
+
+use self::{
+    adopt::Inheritance,
+    batch::{Batch, Pace, Ticket},
+    task::{Phase, Task},
+};
+pub use self::{
+    clock::{Now, Tick},
+    message::*,
+};
+
+/// How long a starting agent waits for a manager before it acts on what it had saved,
+/// which may be a moment behind the rules that are in force.
+const MANAGER_PATIENCE: Span = Span::from_secs(3);
+
+/// Bounds the log entry that one report becomes.
+const REPORTS_PER_BATCH_MAX: usize = 512;
+
+#[derive(Debug)]
+pub struct Machine {
+    cx: Context,
+    tasks: BTreeMap<TaskId, Task>,
+    /// Present until a manager's first assignment has accounted for all of it.
+    inheritance: Option<Inheritance>,
+    /// When to stop waiting for that assignment.
+    alone_at: Option<Tick>,
+    deadlines: BTreeSet<(Tick, TaskId)>,
+    /// The tasks that wait for a network apply or a save.
+    waiting: BTreeSet<TaskId>,
+    starting: BTreeSet<TaskId>,
+    reports: Batch,
+    unsent: BTreeSet<TaskId>,
+    unconfirmed: BTreeSet<TaskId>,
+    /// Reports wait for the first network apply, before which an adopted task that is
+    /// ready could be taken for one that is not.
+    first_apply: Option<Ticket>,
+}
+
+/// What tasks share.
+#[derive(Debug)]
+struct Context {
+    now: Now,
+    assignment: Arc<Assignment>,
+    has_manager: bool,
+    network: Batch,
+    /// How the latest apply went.
+    network_outcome: Outcome,
+    disk: Batch,
+    effects: Vec<Effect>,
+}
+
+impl Context {
+    fn spec(&self, id: TaskId) -> Option<&ServiceSpec> {
+        spec_of(&self.assignment, id)
+    }
+}
+
+fn spec_of(assignment: &Assignment, id: TaskId) -> Option<&ServiceSpec> {
+    let task = assignment.tasks.get(&id)?;
+    Some(&assignment.revisions.get(&(task.service, task.revision))?.spec)
+}
+
+impl Machine {
+    pub fn new(memory: Option<Memory>, found: BTreeMap<TaskId, Found>, now: Now) -> Self {
+        let alone_at = memory.is_some().then(|| now.tick + MANAGER_PATIENCE);
+        let Memory { assignment, notes } = memory.unwrap_or_default();
+        Self {
+            cx: Context {
+                now,
+                assignment: assignment.clone(),
+                has_manager: false,
+                network: Batch::default(),
+                network_outcome: Ok(()),
+                disk: Batch::default(),
+                effects: Vec::new(),
+            },
+            tasks: BTreeMap::new(),
+            inheritance: Some(Inheritance { assignment, notes, found }),
+            alone_at,
+            deadlines: BTreeSet::new(),
+            waiting: BTreeSet::new(),
+            starting: BTreeSet::new(),
+            reports: Batch::default(),
+            unsent: BTreeSet::new(),
+            unconfirmed: BTreeSet::new(),
+            first_apply: None,
+        }
+    }
+
+    pub fn handle(&mut self, input: Input, now: Now) -> Vec<Effect> {
+        self.cx.now = now;
+        match input {
+            Input::Assigned(assignment) => self.assign(assignment),
+            Input::Disconnected => {
+                self.cx.has_manager = false;
+                self.reports.finish();
+                self.unsent.append(&mut self.unconfirmed);
+            }
+            Input::Reported => {
+                self.reports.finish();
+                self.unconfirmed.clear();
+                self.cx.disk.ask(Pace::Later, now.tick);
+            }
+            Input::NetworkApplied(outcome) => {
+                self.cx.network.finish();
+                if outcome.is_err() {
+                    self.cx.network.ask(Pace::Retry, now.tick);
+                }
+                self.cx.network_outcome = outcome;
+                self.advance(self.waiting.clone());
+            }
+            Input::Saved => {
+                self.cx.disk.finish();
+                self.advance(self.waiting.clone());
+            }
+            Input::Task(id, event) => self.update(id, |task, cx| task.handle(event, cx)),
+            Input::Deadline => {}
+        }
+        if self.alone_at.take_if(|at| *at <= now.tick).is_some() {
+            self.go_alone();
+        }
+        let due = self.deadlines.iter().take_while(|(at, _)| *at <= now.tick);
+        self.advance(due.map(|(_, id)| *id).collect());
+        self.begin_batches();
+        mem::take(&mut self.cx.effects)
+    }
+
+    /// When to send `Input::Deadline`, if no other input comes first.
+    pub fn next_deadline(&self) -> Option<Tick> {
+        let task = self.deadlines.first().map(|(at, _)| *at);
+        let reports = self.reports.deadline().filter(|_| self.may_report());
+        let batches = [self.cx.network.deadline(), self.cx.disk.deadline(), reports];
+        batches.into_iter().chain([task, self.alone_at]).flatten().min()
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.cx.assignment.generation
+    }
+
+    /// What has to be saved before the agent exits, if anything.
+    pub fn unsaved(&self) -> Option<Memory> {
+        (!self.cx.disk.is_idle()).then(|| self.memory())
+    }
+
+    fn assign(&mut self, new: Arc<Assignment>) {
+        if new.generation < self.generation() {
+            return;
+        }
+        let now = self.cx.now.tick;
+        let old = mem::replace(&mut self.cx.assignment, new.clone());
+        let is_new_session = !mem::replace(&mut self.cx.has_manager, true);
+        let is_restored = new.generation.epoch != old.generation.epoch;
+        self.alone_at = None;
+        let apply = self.cx.network.ask(Pace::Soon, now);
+        self.first_apply.get_or_insert(apply);
+        self.cx.disk.ask(Pace::Later, now);
+
+        let mut touched = BTreeSet::new();
+        touched.extend(old.tasks.diff(&new.tasks).map(|change| match change {
+            ordmap::DiffItem::Add(id, _)
+            | ordmap::DiffItem::Remove(id, _)
+            | ordmap::DiffItem::Update { new: (id, _), .. } => *id,
+        }));
+        touched.extend(old.ended.diff(&new.ended).filter_map(|change| match change {
+            ordset::DiffItem::Remove(id) => Some(*id),
+            ordset::DiffItem::Add(_) => None,
+        }));
+        if is_new_session {
+            touched.extend(new.tasks.keys().chain(self.tasks.keys()));
+        }
+        let mut inheritance = self.inheritance.take().unwrap_or_default();
+        touched.extend(inheritance.found.keys());
+        for id in touched {
+            self.account_for(id, &mut inheritance);
+        }
+        if is_restored {
+            self.unsent.extend(new.tasks.keys());
+            self.reports.ask(Pace::Now, now);
+        }
+    }
+
+    /// Makes one task agree with the assignment.
+    fn account_for(&mut self, id: TaskId, inheritance: &mut Inheritance) {
+        let desired = self.cx.assignment.tasks.get(&id).map(|task| task.desired);
+        if self.tasks.contains_key(&id) {
+            self.update(id, |task, cx| {
+                task.listed = desired.is_some();
+                task.want(desired.unwrap_or(DesiredState::Remove), cx);
+            });
+        } else if desired.is_some() || inheritance.found.contains_key(&id) {
+            let (task, reported) = inheritance.recall(id, &self.cx);
+            self.tasks.insert(id, task);
+            if !reported {
+                self.unsent.insert(id);
+            }
+            self.update(id, |task, cx| inheritance.resume(task, cx));
+        } else {
+            self.forget(id);
+        }
+    }
+
+    /// Looks after the saved assignment's tasks that have started. The rest wait for a
+    /// manager, as does everything that the saved assignment does not know.
+    fn go_alone(&mut self) {
+        let Some(mut inheritance) = self.inheritance.take() else { return };
+        self.first_apply = Some(self.cx.network.ask(Pace::Now, self.cx.now.tick));
+        for id in self.cx.assignment.clone().tasks.keys() {
+            if inheritance.has_history(*id) {
+                self.account_for(*id, &mut inheritance);
+            }
+        }
+        self.inheritance = Some(inheritance);
+    }
+
+    fn advance(&mut self, ids: BTreeSet<TaskId>) {
+        ids.into_iter().for_each(|id| self.update(id, |_, _| {}));
+    }
+
+    /// The one way to change a task: it is moved on, and filed where it can be found again.
+    fn update(&mut self, id: TaskId, change: impl FnOnce(&mut Task, &mut Context)) {
+        let (Some(task), cx) = (self.tasks.get_mut(&id), &mut self.cx) else { return };
+        let before = task.status.clone();
+        if let Some(at) = task.deadline() {
+            self.deadlines.remove(&(at, id));
+        }
+        change(task, cx);
+        task.advance(cx);
+
+        if task.status != before && task.status.state >= TaskState::Running {
+            cx.disk.ask(Pace::Later, cx.now.tick);
+        }
+        let is_unsent = task.listed && (task.status != before || self.unsent.contains(&id));
+        if is_unsent && let Some(pace) = task.report_pace(cx) {
+            self.reports.ask(pace, cx.now.tick);
+        }
+        let is_over = !task.listed && matches!(task.phase, Phase::Done);
+        for (set, belongs) in [
+            (&mut self.unsent, is_unsent),
+            (&mut self.waiting, !is_over && task.is_waiting(cx)),
+            (&mut self.starting, matches!(task.phase, Phase::Starting)),
+        ] {
+            if belongs {
+                set.insert(id)
+            } else {
+                set.remove(&id)
+            };
+        }
+        self.deadlines.extend(task.deadline().map(|at| (at, id)));
+        if is_over {
+            self.forget(id);
+        }
+    }
+
+    fn forget(&mut self, id: TaskId) {
+        self.tasks.remove(&id);
+        if !self.cx.assignment.ended.contains(&id) {
+            self.cx.effects.push(Effect::Task(id, Step::Remove));
+        }
+    }
+
+    fn begin_batches(&mut self) {
+        let (now, calm) = (self.cx.now.tick, self.starting.is_empty());
+        if self.cx.network.begin(now, calm) {
+            self.cx.effects.push(Effect::ApplyNetwork(Arc::new(self.local_view())));
+        }
+        if self.cx.disk.begin(now, calm) {
+            self.cx.effects.push(Effect::Save(self.memory()));
+        }
+        if self.may_report() && self.reports.begin(now, calm) {
+            self.report();
+        }
+    }
+
+    fn may_report(&self) -> bool {
+        self.cx.has_manager && self.first_apply.is_some_and(|t| self.cx.network.has_served(t))
+    }
+
+    fn report(&mut self) {
+        let tasks = self.unsent.iter().filter_map(|id| self.tasks.get(id));
+        let batch: Vec<TaskReport> = tasks
+            .filter(|task| task.report_pace(&self.cx).is_some())
+            .map(|task| TaskReport { task: task.id, status: task.status.clone() })
+            .take(REPORTS_PER_BATCH_MAX)
+            .collect();
+        if batch.is_empty() {
+            return self.reports.finish();
+        }
+        if batch.len() == REPORTS_PER_BATCH_MAX {
+            self.reports.ask(Pace::Now, self.cx.now.tick);
+        }
+        for report in &batch {
+            self.unsent.remove(&report.task);
+            self.unconfirmed.insert(report.task);
+        }
+        self.cx.effects.push(Effect::Report(batch));
+    }
+
+    /// The assignment with the roles of this node's tasks as they are now. The leader's are
+    /// a commit behind, and only its `Standby` says something that the node does not know.
+    fn local_view(&self) -> Assignment {
+        let mut view = Assignment::clone(&self.cx.assignment);
+        for (id, assigned) in &self.cx.assignment.tasks {
+            let Some((role, _)) = self.tasks.get(id).and_then(|task| task.role) else { continue };
+            let backend = view.endpoints.get(&assigned.service).and_then(|e| e.backends.get(id));
+            if backend.is_some_and(|backend| ![role, BackendRole::Standby].contains(&backend.role))
+                && let Some(endpoint) = view.endpoints.get_mut(&assigned.service)
+                && let Some(backend) = Arc::make_mut(endpoint).backends.get_mut(id)
+            {
+                backend.role = role;
+            }
+        }
+        view
+    }
+
+    fn memory(&self) -> Memory {
+        let noted =
+            self.tasks.values().filter(|t| t.listed && t.status.state >= TaskState::Running);
+        let notes = noted.map(|task| {
+            let note = Note {
+                status: task.status.clone(),
+                reported: !self.unsent.contains(&task.id) && !self.unconfirmed.contains(&task.id),
+                hooks_ran: matches!(&task.phase, Phase::Running(run) if run.hooks_ran()),
+                fault: task.fault.clone(),
+            };
+            (task.id, note)
+        });
+        Memory { assignment: self.cx.assignment.clone(), notes: notes.collect() }
+    }
+}
