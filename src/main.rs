@@ -1,1 +1,24 @@
-fn main() {}
+//! The `muster` binary: a node, and the command that talks to one.
+//!
+//! Invariant: no thread exists before a node's command is called, because its helpers fork.
+
+mod cli;
+mod node;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Arguments, Command};
+
+fn main() -> ExitCode {
+    let Arguments { command, options } = Arguments::parse();
+    match command {
+        Command::Serve(_) | Command::Down(_) if let Err(code) = options.check_local() => code,
+        Command::Serve(arguments) => node::serve(arguments),
+        Command::Down(arguments) => node::down(arguments),
+        Command::Helper(arguments) => node::helper(arguments),
+        Command::Check(files) => cli::check(&files, &options),
+        Command::Client(request) => cli::run(request, &options),
+    }
+}

@@ -1,0 +1,251 @@
+//! Calls the API on a node's socket, over one connection per request.
+//!
+//! Invariant: an answer that was cut short is an error, never a shorter answer.
+
+use std::{
+    io,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use axum::body::Body;
+use bytes::{Bytes, BytesMut};
+use http_body_util::{BodyExt, Limited};
+use hyper::{Method, Request, body::Incoming, header};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustix::fs::{Mode, OFlags};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    net::UnixStream,
+};
+
+use crate::{
+    PREFIX,
+    view::{self, ErrorBody},
+};
+
+/// A read comes from memory, so a node that takes this long is stuck.
+const READ_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A change may wait for registries, or for a large directory to be deleted.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+/// Room for a listing of a million tasks.
+const ANSWER_BYTES_MAX: usize = 1 << 30;
+
+const UPLOAD_CHUNK_BYTES: usize = 256 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot connect to {}: {cause}", socket.display())]
+    Connect { socket: PathBuf, cause: io::Error },
+    #[error("the node did not answer within {} s; see its log", .0.as_secs())]
+    Silent(Duration),
+    #[error("the connection to the node was lost before its answer ended")]
+    Lost,
+    #[error("cannot read what was to be sent: {0}")]
+    Input(String),
+    #[error("cannot make the request: {0}")]
+    Unsendable(String),
+    #[error("the answer is not one of Muster {v}'s: {0}", v = env!("CARGO_PKG_VERSION"))]
+    Foreign(String),
+    #[error(transparent)]
+    Refused(#[from] view::Error),
+}
+
+/// A path below [`PREFIX`], whose parts are escaped so that a name cannot steer it.
+#[derive(Clone, Debug)]
+pub struct Url(String);
+
+impl Url {
+    pub fn of(segments: &[&str]) -> Self {
+        const ESCAPED: &AsciiSet =
+            &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b',');
+        let escaped =
+            segments.iter().map(|part| format!("/{}", utf8_percent_encode(part, ESCAPED)));
+        Self(format!("{PREFIX}{}", escaped.collect::<String>()))
+    }
+
+    pub fn query(self, query: &impl Serialize) -> Result<Self, ClientError> {
+        let query = serde_urlencoded::to_string(query).map_err(unsendable)?;
+        Ok(Self(format!("{}?{query}", self.0)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    socket: PathBuf,
+}
+
+impl Client {
+    pub fn new(socket: PathBuf) -> Self {
+        Self { socket }
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, url: Url) -> Result<T, ClientError> {
+        self.open(url).await?.json().await
+    }
+
+    /// An answer that is read piece by piece.
+    pub async fn open(&self, url: Url) -> Result<Answer, ClientError> {
+        within(READ_PATIENCE, self.send(Method::GET, url, None)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        url: Url,
+        body: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        let body = ("application/json", serde_json::to_vec(body).map_err(unsendable)?.into());
+        within(CHANGE_PATIENCE, self.send(Method::POST, url, Some(body))).await?.json().await
+    }
+
+    /// A change that its path says all about.
+    pub async fn act<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        url: Url,
+    ) -> Result<T, ClientError> {
+        within(CHANGE_PATIENCE, self.send(method, url, None)).await?.json().await
+    }
+
+    /// Streams `archive` to the node. It has no deadline, because an archive has no largest size.
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        url: Url,
+        archive: impl AsyncRead + Send + Unpin + 'static,
+    ) -> Result<T, ClientError> {
+        let chunks = futures_util::stream::try_unfold(archive, |mut archive| async move {
+            let mut chunk = BytesMut::with_capacity(UPLOAD_CHUNK_BYTES);
+            let length = archive.read_buf(&mut chunk).await?;
+            io::Result::Ok((length > 0).then(|| (chunk.freeze(), archive)))
+        });
+        let body = ("application/x-tar", Body::from_stream(chunks));
+        self.send(Method::POST, url, Some(body)).await?.json().await
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        body: Option<(&str, Body)>,
+    ) -> Result<Answer, ClientError> {
+        let request = Request::builder().method(method).uri(url.0).header(header::HOST, "muster");
+        let request = match body {
+            Some((media, body)) => request.header(header::CONTENT_TYPE, media).body(body),
+            None => request.body(Body::empty()),
+        };
+        let request = request.map_err(unsendable)?;
+        let stream = connect(&self.socket)
+            .await
+            .map_err(|cause| ClientError::Connect { socket: self.socket.clone(), cause })?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(lost)?;
+        // Its errors reach the caller through the response or its body.
+        tokio::spawn(connection);
+        let response = sender.send_request(request).await.map_err(lost)?;
+        let status = response.status();
+        let answer = Answer { body: response.into_body(), unread: BytesMut::new() };
+        if status.is_success() {
+            return Ok(answer);
+        }
+        match answer.json::<ErrorBody>().await {
+            Ok(body) => Err(body.error.into()),
+            Err(_) => Err(ClientError::Foreign(format!("status {status}"))),
+        }
+    }
+}
+
+/// A socket's address holds 107 bytes, so a longer path is reached through a descriptor.
+async fn connect(socket: &Path) -> io::Result<UnixStream> {
+    if socket.as_os_str().len() < 108 {
+        return UnixStream::connect(socket).await;
+    }
+    let handle = rustix::fs::open(socket, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    UnixStream::connect(format!("/proc/self/fd/{}", handle.as_raw_fd())).await
+}
+
+async fn within(
+    patience: Duration,
+    answer: impl Future<Output = Result<Answer, ClientError>>,
+) -> Result<Answer, ClientError> {
+    tokio::time::timeout(patience, answer).await.map_err(|_| ClientError::Silent(patience))?
+}
+
+fn lost(error: hyper::Error) -> ClientError {
+    match std::error::Error::source(&error) {
+        Some(cause) if error.is_user() => ClientError::Input(cause.to_string()),
+        _ if error.is_parse() => ClientError::Foreign(error.to_string()),
+        _ => ClientError::Lost,
+    }
+}
+
+fn unsendable(error: impl ToString) -> ClientError {
+    ClientError::Unsendable(error.to_string())
+}
+
+fn foreign(error: impl ToString) -> ClientError {
+    ClientError::Foreign(error.to_string())
+}
+
+/// The body of a successful response.
+pub struct Answer {
+    body: Incoming,
+    unread: BytesMut,
+}
+
+impl Answer {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, ClientError> {
+        while let Some(frame) = self.body.frame().await {
+            if let Ok(chunk) = frame.map_err(lost)?.into_data() {
+                return Ok(Some(chunk));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next document of a stream that has one per line. Safe to cancel.
+    ///
+    /// A line that reports a fault is [`ClientError::Refused`], and more may follow it.
+    pub async fn line<T: DeserializeOwned>(&mut self) -> Result<Option<T>, ClientError> {
+        let mut searched = 0;
+        let length = loop {
+            if let Some(at) = self.unread[searched..].iter().position(|byte| *byte == b'\n') {
+                break searched + at + 1;
+            }
+            searched = self.unread.len();
+            match self.chunk().await? {
+                Some(_) if searched > ANSWER_BYTES_MAX => return Err(foreign("a line has no end")),
+                Some(chunk) => self.unread.extend_from_slice(&chunk),
+                None if searched == 0 => return Ok(None),
+                None => return Err(ClientError::Lost),
+            }
+        };
+        let line = self.unread.split_to(length);
+        serde_json::from_slice(&line).map(Some).map_err(|error| {
+            serde_json::from_slice::<ErrorBody>(&line)
+                .map_or_else(|_| foreign(error), |body| body.error.into())
+        })
+    }
+
+    /// Whether [`Answer::line`] would return without waiting.
+    pub fn has_line(&self) -> bool {
+        self.unread.contains(&b'\n')
+    }
+
+    async fn json<T: DeserializeOwned>(self) -> Result<T, ClientError> {
+        let whole = Limited::new(self.body, ANSWER_BYTES_MAX).collect();
+        let whole = tokio::time::timeout(READ_PATIENCE, whole)
+            .await
+            .map_err(|_| ClientError::Silent(READ_PATIENCE))?
+            .map_err(|error| error.downcast().map_or_else(foreign, |error| lost(*error)))?;
+        serde_json::from_slice(&whole.to_bytes()).map_err(foreign)
+    }
+}

@@ -1,0 +1,33 @@
+//! The JSON that the API takes and gives.
+//!
+//! Invariant: a field, once released, keeps its name and meaning, whatever
+//! becomes of the model. No answer holds a secret's value or a login.
+
+mod error;
+mod request;
+mod resource;
+mod workload;
+
+pub use self::{error::*, request::*, resource::*, workload::*};
+
+/// An enum of fixed words, which prints as it is written in JSON.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(
+            Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
+        )]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant),*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    };
+}
+
+use words;

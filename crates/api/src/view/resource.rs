@@ -1,0 +1,90 @@
+//! What services use: nodes, networks, secrets, configs, volumes and images.
+
+use muster_model::{Labels, content::Payload, time::Timestamp};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::words;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Version {
+    /// The release of Muster that answers.
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    pub id: String,
+    pub name: String,
+    pub role: Role,
+    pub status: NodeStatus,
+    pub availability: Availability,
+    pub leader: bool,
+    pub address: Option<String>,
+    pub platform: String,
+    pub nano_cpus: u64,
+    pub memory_bytes: u64,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    pub version: String,
+}
+
+words! { Role { Manager, Worker } }
+
+words! { NodeStatus { Ready, Suspect, Down } }
+
+words! { Availability { Active, Pause, Drain } }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Network {
+    pub id: String,
+    pub name: String,
+    pub stack: Option<String>,
+    pub subnets: Vec<Subnet>,
+    /// No way out to the world.
+    pub internal: bool,
+    pub attachable: bool,
+    /// The names of the services on it.
+    pub services: Vec<String>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    #[schema(value_type = String, format = DateTime)]
+    pub created: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Subnet {
+    pub cidr: String,
+    pub gateway: String,
+}
+
+/// The newest version of a secret or config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Content {
+    pub id: String,
+    pub name: String,
+    pub stack: Option<String>,
+    pub version: u32,
+    pub templated: bool,
+    /// The names of the services that use it.
+    pub services: Vec<String>,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    #[schema(value_type = String, format = DateTime)]
+    pub created: Timestamp,
+    /// Only for a config, and only when it is asked for by name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, content_encoding = "base64")]
+    pub data: Option<Payload>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Volume {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Image {
+    /// The digest of its configuration.
+    pub id: String,
+}

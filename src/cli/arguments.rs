@@ -1,0 +1,203 @@
+//! What can be typed after `muster`.
+
+use std::process::ExitCode;
+
+use super::{
+    change, content, deploy, failure::Failure, image, logs, network, stack::Files, target::Target,
+    volume, wait::Waiting,
+};
+use crate::node;
+
+/// A cluster orchestrator in one binary. Start with `muster up FILE`.
+#[derive(Debug, clap::Parser)]
+#[command(name = "muster", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 900)]
+    pub json: bool,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+impl Options {
+    /// Ignoring `--host` would have `down` stop another node than the one that was named.
+    pub fn check_local(&self) -> Result<(), ExitCode> {
+        let advice =
+            "`serve` and `down` act on this machine: name the node with --data-dir, not --host";
+        match self.target.host {
+            Some(_) => Err(super::conclude(Err(Failure::Usage(advice.into())))),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Client(Request),
+    /// Read and validate stack files, with no node
+    Check(Files),
+    /// Run a node in the foreground
+    Serve(node::ServeArgs),
+    /// Stop this node and its tasks; stored state and volumes stay
+    Down(node::DownArgs),
+    #[command(hide = true)]
+    Helper(node::HelperArgs),
+}
+
+/// The commands that talk to a node.
+#[derive(Debug, clap::Subcommand)]
+pub enum Request {
+    /// Start a node in the background if none answers, then deploy
+    Up(deploy::Args),
+    /// Create or update a stack, and wait until it is ready
+    Deploy(deploy::Args),
+    /// List services
+    #[command(alias = "list")]
+    Ls,
+    /// List tasks
+    Ps {
+        /// Only those of this service or stack
+        #[arg(value_name = "SERVICE|STACK")]
+        of: Option<String>,
+        /// Add the tasks that have ended
+        #[arg(long, short)]
+        all: bool,
+    },
+    /// Print what a service's tasks, or one task, wrote
+    Logs(logs::Args),
+    /// Say why a service or task is waiting, failing, or as it is
+    Why {
+        #[arg(value_name = "SERVICE|TASK")]
+        name: String,
+    },
+    /// Show a service, stack, task or other object in full, as JSON
+    Inspect {
+        /// Its name, or the start of its id
+        name: String,
+    },
+    /// Set the number of replicas, and wait until they are ready
+    Scale {
+        #[arg(required = true, value_name = "SERVICE=N", value_parser = change::replicas)]
+        counts: Vec<(String, u32)>,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Replace a service's tasks, and wait until the new ones are ready
+    Restart {
+        service: String,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Remove services or stacks, and wait until their tasks have stopped; volumes stay
+    #[command(alias = "remove")]
+    Rm {
+        #[arg(required = true, value_name = "SERVICE|STACK")]
+        names: Vec<String>,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Manage secrets
+    #[command(subcommand)]
+    Secret(content::Command),
+    /// Manage configs
+    #[command(subcommand)]
+    Config(content::Command),
+    /// Manage networks
+    #[command(subcommand)]
+    Network(network::Command),
+    /// Manage this node's volumes
+    #[command(subcommand)]
+    Volume(volume::Command),
+    /// Manage this node's images
+    #[command(subcommand)]
+    Image(image::Command),
+    /// Look at the cluster's nodes
+    #[command(subcommand)]
+    Node(NodeCommand),
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum NodeCommand {
+    /// List nodes
+    #[command(alias = "list")]
+    Ls,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Arguments, clap::Error> {
+        Arguments::try_parse_from(["muster"].into_iter().chain(line.split_whitespace()))
+    }
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        Arguments::command().debug_assert();
+    }
+
+    #[test]
+    fn the_node_and_json_can_be_named_before_or_after_the_command() {
+        for line in ["--json --host unix:///s secret ls", "secret ls --host unix:///s --json"] {
+            let options = parse(line).unwrap().options;
+            assert!(options.json, "{line}");
+            assert_eq!(options.target.host.as_deref(), Some("unix:///s"), "{line}");
+        }
+    }
+
+    #[test]
+    fn the_promised_forms_are_accepted() {
+        for line in [
+            "up a.yml b.yml --data-dir /d",
+            "deploy - --name s --detach --timeout 30s --prune --profile a --profile b --env-file e",
+            "check a.yml --name s --json",
+            "ps shop --all",
+            "scale a=1 b=0 --detach",
+            "logs web -f --tail 5 --since 10m -t --raw",
+            "rm a b",
+            "secret create key -",
+            "network create n --subnet 10.1.0.0/24 --internal --label a=b",
+            "volume export data",
+            "image load",
+            "node ls --json",
+            "down --data-dir /d",
+        ] {
+            assert!(parse(line).is_ok(), "{line}");
+        }
+    }
+
+    #[test]
+    fn wrong_usage_exits_with_2() {
+        for line in [
+            "",
+            "deploy",
+            "deploy a.yml --timeout 30",
+            "scale web",
+            "logs web --tail many",
+            "logs web --since noon",
+            "secret create a/b -",
+            "network create n --label =x",
+        ] {
+            assert_eq!(parse(line).unwrap_err().exit_code(), 2, "{line}");
+        }
+    }
+
+    #[test]
+    fn the_manual_has_every_command() {
+        let manual = include_str!("../../docs/commands.md");
+        for command in Arguments::command().get_subcommands().filter(|each| !each.is_hide_set()) {
+            assert!(manual.contains(&format!("`{}", command.get_name())), "{}", command.get_name());
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! What commands read: a file or standard input, and `KEY=VALUE` arguments.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read},
+    os::fd::AsFd,
+    path::Path,
+};
+
+use super::failure::Failure;
+
+pub fn is_standard(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Opens `path`, where `-` is standard input.
+fn open(path: &Path) -> Result<File, Failure> {
+    let file = match is_standard(path) {
+        true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        false => File::open(path),
+    };
+    let checked = file.and_then(|file| match file.metadata()?.is_dir() {
+        true => Err(io::ErrorKind::IsADirectory.into()),
+        false => Ok(file),
+    });
+    checked.map_err(|cause| Failure::unreadable(path, cause))
+}
+
+/// The file's bytes, up to one more than `limit`: enough to tell that it is too large.
+pub fn read_past(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    let read = open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes);
+    read.map(|_| bytes).map_err(|cause| Failure::unreadable(path, cause))
+}
+
+/// As [`open`], for what nobody could type.
+pub fn open_archive(path: &Path) -> Result<tokio::fs::File, Failure> {
+    let file = open(path)?;
+    if file.is_terminal() {
+        return Err(Failure::Usage("name an archive, or pipe one into the command".into()));
+    }
+    Ok(file.into())
+}
+
+/// `KEY=VALUE`, or `KEY` for an empty value.
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=').unwrap_or((text, "")) {
+        ("", _) => Err("write a label as KEY=VALUE"),
+        (key, value) => Ok((key.into(), value.into())),
+    }
+}

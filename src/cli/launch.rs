@@ -1,0 +1,118 @@
+//! Starts a node in the background, for `up`.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
+    os::unix::{
+        fs::{DirBuilderExt, OpenOptionsExt},
+        process::CommandExt,
+    },
+    path::{self, Path},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use muster_api::{
+    client::{Client, Url},
+    view,
+};
+
+use super::{
+    failure::{Failure, is_absent},
+    output,
+    target::SOCKET_NAME,
+};
+
+const LOG_NAME: &str = "serve.log";
+
+/// A node that has much to recover takes seconds.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+
+/// Nothing announces a socket that does not exist yet.
+const PROBE_PAUSE: Duration = Duration::from_millis(5);
+
+/// As much of the log as explains an exit.
+const LAST_WORDS_BYTES_MAX: u64 = 8 * 1024;
+
+/// Returns once a node answers on the client's socket.
+pub async fn ensure_node(client: &Client) -> Result<(), Failure> {
+    if answers(client).await? {
+        return Ok(());
+    }
+    let socket = client.socket();
+    let dir = socket.parent().filter(|_| socket.ends_with(SOCKET_NAME)).ok_or_else(|| {
+        Failure::Failed(format!(
+            "no node answers at {}\nTo have one started, name its directory with --data-dir.",
+            socket.display()
+        ))
+    })?;
+    let (mut node, mut log) = spawn(dir).map_err(|cause| {
+        let denied = cause.kind() == io::ErrorKind::PermissionDenied;
+        let advice = if denied { "\nA node needs root: run the command with sudo." } else { "" };
+        Failure::Failed(format!("cannot start a node in {}: {cause}{advice}", dir.display()))
+    })?;
+    let log_path = dir.join(LOG_NAME);
+    let started = Instant::now();
+    while started.elapsed() < START_PATIENCE {
+        let exit = node.try_wait().ok().flatten();
+        // It also exits when another `up` was quicker, whose node serves as well.
+        if answers(client).await? {
+            output::note(&format!("Started a node, which logs to {}.", log_path.display()));
+            return Ok(());
+        }
+        if let Some(exit) = exit {
+            let said = last_words(&mut log).unwrap_or_else(|error| error.to_string());
+            return Err(Failure::Failed(format!("`muster serve` ended ({exit}):\n{said}")));
+        }
+        tokio::time::sleep(PROBE_PAUSE).await;
+    }
+    Err(Failure::Failed(format!(
+        "the node (process {}) has not answered within {} s; see {}",
+        node.id(),
+        START_PATIENCE.as_secs(),
+        log_path.display()
+    )))
+}
+
+async fn answers(client: &Client) -> Result<bool, Failure> {
+    match client.get::<view::Version>(Url::of(&["version"])).await {
+        Ok(_) => Ok(true),
+        Err(error) if is_absent(&error) => Ok(false),
+        // A node that is failing to start may have had its socket for a moment.
+        Err(muster_api::client::ClientError::Lost) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Returns the process, and its log, open at the place where this run starts.
+fn spawn(dir: &Path) -> io::Result<(Child, File)> {
+    let dir = path::absolute(Path::new(".").join(dir))?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+    let log = File::options().append(true).create(true).mode(0o600).open(dir.join(LOG_NAME))?;
+    let mut reader = File::open(dir.join(LOG_NAME))?;
+    reader.seek(SeekFrom::End(0))?;
+    let mut command = Command::new(env::current_exe()?);
+    command.arg("serve").arg("--data-dir").arg(&dir);
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    // A node must not keep the directory that it was started from in use.
+    command.current_dir("/");
+    if let Some(config) = env::var_os("MUSTER_CONFIG").filter(|path| !path.is_empty()) {
+        command.env("MUSTER_CONFIG", path::absolute(config)?);
+    }
+    // SAFETY: between fork and exec this makes one system call, and takes no lock or memory.
+    #[allow(unsafe_code)]
+    unsafe {
+        command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
+    }
+    Ok((command.spawn()?, reader))
+}
+
+fn last_words(log: &mut File) -> io::Result<String> {
+    let start = log.metadata()?.len().saturating_sub(LAST_WORDS_BYTES_MAX);
+    let start = start.max(log.stream_position()?);
+    log.seek(SeekFrom::Start(start))?;
+    let mut bytes = Vec::new();
+    log.take(LAST_WORDS_BYTES_MAX).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).lines().map(|line| format!("  {line}\n")).collect())
+}

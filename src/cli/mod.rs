@@ -1,0 +1,117 @@
+//! The commands that talk to a node, and `check`.
+//!
+//! Invariant: they reach the node through its native API alone. Exit code 0 means
+//! done, 1 that it failed, and 2 that the input was wrong and nothing was changed.
+
+mod arguments;
+mod change;
+mod content;
+mod deploy;
+mod escape;
+mod failure;
+mod image;
+mod input;
+mod launch;
+mod list;
+mod logs;
+mod network;
+mod output;
+mod progress;
+#[cfg(test)]
+mod samples;
+mod stack;
+mod table;
+mod target;
+mod volume;
+mod wait;
+
+use std::{process::ExitCode, time::SystemTime};
+
+use muster_api::{
+    Method,
+    client::{Client, Url},
+    view,
+};
+use muster_model::{content::ContentKind, time::Timestamp};
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use self::arguments::{Arguments, Command};
+use self::{
+    arguments::{NodeCommand, Options, Request},
+    failure::Failure,
+};
+
+pub fn check(files: &stack::Files, options: &Options) -> ExitCode {
+    conclude(stack::check(files, options.json))
+}
+
+pub fn run(request: Request, options: &Options) -> ExitCode {
+    conclude(options.target.socket(|name| std::env::var_os(name)).and_then(|socket| {
+        let session = Session { client: Client::new(socket), json: options.json };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Failure::Failed(format!("cannot start: {error}")))?;
+        let result = runtime.block_on(dispatch(&session, request));
+        // A thread may still be waiting on standard input or output.
+        runtime.shutdown_background();
+        result
+    }))
+}
+
+async fn dispatch(session: &Session, request: Request) -> Result<(), Failure> {
+    match request {
+        Request::Up(arguments) => deploy::up(session, &arguments).await,
+        Request::Deploy(arguments) => deploy::deploy(session, &arguments).await,
+        Request::Ls => list::services(session).await,
+        Request::Ps { of, all } => list::tasks(session, view::TaskFilter { of, all }).await,
+        Request::Logs(arguments) => logs::run(session, arguments).await,
+        Request::Why { name } => list::why(session, &name).await,
+        Request::Inspect { name } => list::inspect(session, "objects", &name).await,
+        Request::Scale { counts, waiting } => change::scale(session, counts, &waiting).await,
+        Request::Restart { service, waiting } => change::restart(session, &service, &waiting).await,
+        Request::Rm { names, waiting } => change::remove(session, &names, &waiting).await,
+        Request::Secret(command) => content::run(session, ContentKind::Secret, command).await,
+        Request::Config(command) => content::run(session, ContentKind::Config, command).await,
+        Request::Network(command) => network::run(session, command).await,
+        Request::Volume(command) => volume::run(session, command).await,
+        Request::Image(command) => image::run(session, command).await,
+        Request::Node(NodeCommand::Ls) => list::nodes(session).await,
+    }
+}
+
+fn conclude(result: Result<(), Failure>) -> ExitCode {
+    let Err(failure) = result else { return ExitCode::SUCCESS };
+    output::failure(&failure);
+    failure.exit_code().into()
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// The node that a command talks to, and the form in which its result is wanted.
+struct Session {
+    client: Client,
+    json: bool,
+}
+
+impl Session {
+    fn show<T: Serialize>(
+        &self,
+        result: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> Result<(), Failure> {
+        if self.json { output::json(result) } else { output::text(&text(result)) }
+    }
+
+    async fn list<T: Serialize + DeserializeOwned>(
+        &self,
+        url: Url,
+        table: impl FnOnce(&[T]) -> String,
+    ) -> Result<(), Failure> {
+        self.show(&self.client.get::<Vec<T>>(url).await?, |all| table(all))
+    }
+
+    async fn remove(&self, collection: &str, names: &[String]) -> Result<view::Outcome, Failure> {
+        Ok(self.client.act(Method::DELETE, Url::of(&[collection, &names.join(",")])).await?)
+    }
+}

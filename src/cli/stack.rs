@@ -1,0 +1,62 @@
+//! Reads the stack files that a command names, and `check`, which does no more.
+
+use std::{env, path::PathBuf};
+
+use muster_formats::stack::{self, FILE_BYTES_MAX, LoadOptions, Purpose, Stack};
+
+use super::{failure::Failure, input, output};
+
+#[derive(Debug, clap::Args)]
+pub struct Files {
+    /// Stack files, of which later ones override; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The stack's name [default: the file's `name:`, else its folder's name]
+    #[arg(long, value_name = "STACK")]
+    name: Option<String>,
+    /// Include the services of this profile
+    #[arg(long = "profile", value_name = "PROFILE")]
+    profiles: Vec<String>,
+    /// Read variables from this file too, after .env
+    #[arg(long = "env-file", value_name = "FILE")]
+    env_files: Vec<PathBuf>,
+}
+
+impl Files {
+    /// Prints the warnings.
+    pub fn load(&self, purpose: Purpose) -> Result<Stack, Failure> {
+        let variables = env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.to_string_lossy().into_owned()))
+        });
+        let options = LoadOptions {
+            name: self.name.clone(),
+            environment: variables.collect(),
+            env_files: self.env_files.clone(),
+            profiles: self.profiles.clone(),
+            stdin: (self.files.iter().find(|file| input::is_standard(file)))
+                .map(|file| input::read_past(file, FILE_BYTES_MAX))
+                .transpose()?,
+            purpose,
+        };
+        let stack = stack::load(&self.files, &options)
+            .map_err(|diagnostics| Failure::InvalidFiles(diagnostics.to_string()))?;
+        stack.warnings.iter().for_each(|warning| output::warning(&warning.to_string()));
+        Ok(stack)
+    }
+}
+
+pub fn check(files: &Files, json: bool) -> Result<(), Failure> {
+    let stack = files.load(Purpose::Check)?;
+    if json {
+        let warnings: Vec<_> = stack.warnings.iter().map(ToString::to_string).collect();
+        return output::json(&serde_json::json!({
+            "kind": "stack",
+            "name": stack.name,
+            "warnings": warnings,
+            "resolved": stack.resolved,
+        }));
+    }
+    let count = stack.deployment.services.len();
+    let noun = if count == 1 { "service" } else { "services" };
+    output::text(&format!("stack {} is valid, with {count} {noun}\n", stack.name))
+}

@@ -1,0 +1,110 @@
+//! `volume`.
+
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use muster_api::{
+    client::{Answer, Url},
+    view,
+};
+use muster_model::{name::VolumeName, quantity::Bytes};
+
+use super::{
+    Session, change,
+    failure::Failure,
+    input,
+    output::{self, Reader},
+    table::table,
+};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List volumes
+    #[command(alias = "list")]
+    Ls,
+    /// Delete volumes that no task uses, with their data
+    #[command(alias = "remove")]
+    Rm {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Write a volume's files as a tar archive
+    Export {
+        name: String,
+        /// The archive, or - for standard output
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+    /// Fill a volume from a tar archive
+    Import {
+        name: VolumeName,
+        /// The archive, or - for standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+}
+
+pub async fn run(session: &Session, command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Ls => {
+            let headings = ["NAME"];
+            session.list(Url::of(&["volumes"]), |all| table(headings, all.iter().map(row))).await
+        }
+        Command::Rm { names } => change::remove_each(session, "volumes", &names).await,
+        Command::Export { name, file } => export(session, &name, &file).await,
+        Command::Import { name, file } => {
+            let upload = session.client.upload(archive(name.as_str()), input::open_archive(&file)?);
+            change::report(session, &upload.await?)
+        }
+    }
+}
+
+fn row(volume: &view::Volume) -> [String; 1] {
+    [volume.name.clone()]
+}
+
+fn archive(name: &str) -> Url {
+    Url::of(&["volumes", name, "archive"])
+}
+
+async fn export(session: &Session, name: &str, path: &Path) -> Result<(), Failure> {
+    if input::is_standard(path) && io::stdout().is_terminal() {
+        return Err(Failure::Usage("name a file for the archive, or redirect the output".into()));
+    }
+    let mut answer = session.client.open(archive(name)).await?;
+    if input::is_standard(path) {
+        while let Some(chunk) = answer.chunk().await?
+            && output::raw(&chunk)? == Reader::Present
+        {}
+        return Ok(());
+    }
+    let bytes = save(answer, path).await?;
+    let result = serde_json::json!({"name": name, "file": path.to_string_lossy(), "bytes": bytes});
+    session.show(&result, |_| format!("wrote {} to {}\n", Bytes(bytes), path.display()))
+}
+
+/// An export that fails leaves an earlier archive as it was, and no part of a new one.
+async fn save(mut answer: Answer, path: &Path) -> Result<u64, Failure> {
+    let unwritable = |cause| Failure::unwritable(path, cause);
+    // Renaming over a device, a pipe or a link would replace it.
+    let in_place = fs::symlink_metadata(path).is_ok_and(|found| !found.is_file());
+    let (mut file, draft) = if in_place {
+        (File::create(path).map_err(unwritable)?, None)
+    } else {
+        let dir = Path::new(".").join(path.parent().unwrap_or(path));
+        let (file, draft) = tempfile::NamedTempFile::new_in(dir).map_err(unwritable)?.into_parts();
+        (file, Some(draft))
+    };
+    let mut bytes = 0;
+    while let Some(chunk) = answer.chunk().await? {
+        file.write_all(&chunk).map_err(unwritable)?;
+        bytes += chunk.len() as u64;
+    }
+    if let Some(draft) = draft {
+        file.sync_all().and_then(|()| Ok(draft.persist(path)?)).map_err(unwritable)?;
+    }
+    Ok(bytes)
+}

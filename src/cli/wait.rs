@@ -1,0 +1,270 @@
+//! Waits for a change to take effect.
+//!
+//! Invariant: the node says when a service is done or has failed, the moment that
+//! it is. The only pauses here are between attempts to reach a node that has gone.
+
+use std::{fmt, time::Duration};
+
+use muster_api::{
+    client::{Client, ClientError, Url},
+    view::{self, Action, ErrorCode, ServiceProgress, Verdict},
+};
+use muster_model::time::Span;
+use tokio::time::Instant;
+
+use super::{
+    failure::{Failure, is_absent},
+    logs,
+    progress::Board,
+};
+
+/// Long enough for a node to be restarted, or upgraded.
+const ABSENCE_MAX: Duration = Duration::from_secs(60);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, clap::Args)]
+pub struct Waiting {
+    /// Return once the change is stored, without waiting for tasks
+    #[arg(long, short)]
+    pub detach: bool,
+    /// Stop waiting after this long, with exit code 1; 0 waits for ever
+    #[arg(long, value_name = "DURATION", default_value = "10m")]
+    timeout: Span,
+}
+
+impl Waiting {
+    pub fn deadline(&self) -> Deadline {
+        Deadline { start: Instant::now(), timeout: self.timeout }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    start: Instant,
+    timeout: Span,
+}
+
+impl Deadline {
+    /// `None` if the time runs out first.
+    pub async fn within<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        if self.timeout == Span::ZERO {
+            return Some(work.await);
+        }
+        let left = self.timeout.duration().saturating_sub(self.start.elapsed());
+        tokio::time::timeout(left, work).await.ok()
+    }
+}
+
+impl fmt::Display for Deadline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.timeout.fmt(f)
+    }
+}
+
+/// A service that is waited for, and the node's last word on it.
+pub struct Awaited {
+    pub name: String,
+    pub removing: bool,
+    pub progress: ServiceProgress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Waiting,
+    Settled,
+    Failed,
+}
+
+impl Awaited {
+    pub fn standing(&self) -> Standing {
+        match (self.removing, self.progress.verdict) {
+            (true, Verdict::Gone) | (false, Verdict::Done) => Standing::Settled,
+            (true, _) | (false, Verdict::Converging) => Standing::Waiting,
+            (false, Verdict::Failed | Verdict::Gone) => Standing::Failed,
+        }
+    }
+
+    /// Its counts, and what it waits for.
+    pub fn status(&self) -> String {
+        let counts = match (&self.progress.service, self.progress.verdict) {
+            (_, Verdict::Gone) => "removed".to_owned(),
+            (None, _) if self.removing => "stopping".to_owned(),
+            (None, _) => "waiting".to_owned(),
+            (Some(service), verdict) => match service.mode {
+                view::Mode::Replicated | view::Mode::Global => {
+                    format!("{}/{} ready", service.ready, service.desired)
+                }
+                _ if verdict == Verdict::Done => "done".to_owned(),
+                _ => format!("{} running", service.running),
+            },
+        };
+        match &self.progress.reason {
+            Some(reason) => format!("{counts}: {reason}"),
+            None => counts,
+        }
+    }
+}
+
+/// Returns the last word on each changed service, and whether all came out as asked.
+pub async fn until_settled(
+    client: &Client,
+    changes: &[view::Change],
+    deadline: Deadline,
+) -> (Vec<ServiceProgress>, Result<(), Failure>) {
+    let services = changes.iter().filter(|change| change.kind == view::Kind::Service);
+    let mut awaited: Vec<_> = services.map(unheard_of).collect();
+    if awaited.is_empty() {
+        return (Vec::new(), Ok(()));
+    }
+    let mut board = Board::new(awaited.len());
+    let followed = deadline.within(follow(client, &mut awaited, &mut board)).await;
+    drop(board);
+    let result = match followed {
+        Some(Ok(())) => conclude(client, &awaited).await,
+        Some(Err(failure)) => Err(failure),
+        None => Err(timed_out(&awaited, deadline)),
+    };
+    (awaited.into_iter().map(|service| service.progress).collect(), result)
+}
+
+fn unheard_of(change: &view::Change) -> Awaited {
+    let (id, verdict) = (change.id.clone(), Verdict::Converging);
+    Awaited {
+        name: change.name.clone(),
+        removing: change.action == Action::Remove,
+        progress: ServiceProgress { id, verdict, reason: None, task: None, service: None },
+    }
+}
+
+fn is_over(awaited: &[Awaited]) -> bool {
+    let any = |standing| awaited.iter().any(|service| service.standing() == standing);
+    any(Standing::Failed) || !any(Standing::Waiting)
+}
+
+async fn follow(
+    client: &Client,
+    awaited: &mut [Awaited],
+    board: &mut Board,
+) -> Result<(), Failure> {
+    let mut lost_at = None;
+    loop {
+        let error = match watch(client, awaited, board, &mut lost_at).await {
+            Ok(()) => return Ok(()),
+            Err(error) => error,
+        };
+        let may_return = match &error {
+            ClientError::Lost | ClientError::Silent(_) => true,
+            ClientError::Refused(refusal) => refusal.code == ErrorCode::Unavailable,
+            other => is_absent(other),
+        };
+        if !may_return {
+            return Err(error.into());
+        }
+        let since = lost_at.get_or_insert_with(|| {
+            board.note("The node has gone; waiting for it to come back.");
+            Instant::now()
+        });
+        if since.elapsed() > ABSENCE_MAX {
+            return Err(Failure::Failed(format!(
+                "the node has not come back within {} s: {error}\n\
+                 The change is stored, and goes on once `muster serve` runs again.",
+                ABSENCE_MAX.as_secs()
+            )));
+        }
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+    }
+}
+
+/// Follows one connection until the wait is over.
+async fn watch(
+    client: &Client,
+    awaited: &mut [Awaited],
+    board: &mut Board,
+    lost_at: &mut Option<Instant>,
+) -> Result<(), ClientError> {
+    let ids: Vec<_> = awaited.iter().map(|service| service.progress.id.as_str()).collect();
+    let filter = view::WatchFilter { services: ids.join(",") };
+    let mut answer = client.open(Url::of(&["watch"]).query(&filter)?).await?;
+    loop {
+        let progress: view::Progress = tokio::select! {
+            line = answer.line() => line?.ok_or(ClientError::Lost)?,
+            () = board.animate() => continue,
+        };
+        if lost_at.take().is_some() {
+            board.note("The node is back.");
+        }
+        // The node answers in the order asked.
+        for (service, progress) in awaited.iter_mut().zip(progress.services) {
+            service.progress = progress;
+        }
+        board.show(awaited);
+        if is_over(awaited) {
+            return Ok(());
+        }
+    }
+}
+
+async fn conclude(client: &Client, awaited: &[Awaited]) -> Result<(), Failure> {
+    let mut causes = Vec::new();
+    for Awaited { name, progress, .. } in
+        awaited.iter().filter(|s| s.standing() == Standing::Failed)
+    {
+        if progress.verdict == Verdict::Gone {
+            causes.push(format!("{name} was removed meanwhile"));
+            continue;
+        }
+        let reason = progress.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+        let output = match &progress.task {
+            Some(task) => logs::last_lines(client, task).await,
+            None => String::new(),
+        };
+        causes.push(format!("{name} failed{reason}\n{output}`muster why {name}` has more."));
+    }
+    if causes.is_empty() { Ok(()) } else { Err(Failure::Failed(causes.join("\n\n"))) }
+}
+
+fn timed_out(awaited: &[Awaited], deadline: Deadline) -> Failure {
+    let waiting = awaited.iter().filter(|service| service.standing() == Standing::Waiting);
+    let lines: String = waiting.map(|s| format!("  {}  {}\n", s.name, s.status())).collect();
+    Failure::Failed(format!(
+        "timed out after {deadline}, waiting for:\n{lines}\
+         The change is stored and goes on. `muster why SERVICE` has more."
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::samples::{progress, service};
+
+    fn awaited(removing: bool, verdict: Verdict) -> Awaited {
+        let progress = progress(service("web", 1, 3), verdict, Some("pulling nginx:1"));
+        Awaited { name: "web".into(), removing, progress }
+    }
+
+    #[test]
+    fn a_wait_ends_at_the_first_failure_or_when_all_is_as_asked() {
+        use Verdict::*;
+        for (services, over) in [
+            ([(false, Done), (false, Converging)], false),
+            ([(false, Failed), (false, Converging)], true),
+            ([(false, Done), (true, Converging)], false),
+            ([(false, Done), (true, Gone)], true),
+        ] {
+            let all = services.map(|(removing, verdict)| awaited(removing, verdict));
+            assert_eq!(is_over(&all), over, "{services:?}");
+        }
+        assert_eq!(awaited(false, Gone).standing(), Standing::Failed);
+    }
+
+    #[test]
+    fn a_timeout_names_only_what_is_still_awaited() {
+        let deadline = Deadline { start: Instant::now(), timeout: Span::from_secs(30) };
+        let all = [awaited(false, Verdict::Done), awaited(false, Verdict::Converging)];
+        insta::assert_snapshot!(timed_out(&all, deadline), @r"
+        timed out after 30s, waiting for:
+          web  1/3 ready: pulling nginx:1
+        The change is stored and goes on. `muster why SERVICE` has more.
+        ");
+    }
+}
