@@ -1,6 +1,221 @@
-//! Why the leader did what it did.
+//! Why the leader made, holds or stopped a task.
+//!
+//! Invariant: a reason holds no figure that drifts, so a task that goes on
+//! waiting for the same thing is not written again.
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+use std::{fmt, net::Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    constraint::Constraint,
+    id::TaskId,
+    image::Platform,
+    name::{NetworkName, NodeName, ServiceName},
+    quantity::{Bytes, NanoCpus},
+    spec::{DependencyCondition, Driver, Protocol},
+    time::Span,
+};
+
+/// It prints as a sentence whose subject is the task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Reason {
     NewSlot,
+    Replaces {
+        task: TaskId,
+    },
+
+    /// Each node counts against the first filter that it fails.
+    NoNodeFits {
+        ruled_out: Vec<(Filter, u32)>,
+    },
+    /// A sticky slot's node cannot take it.
+    HomeUnfit {
+        node: NodeName,
+        filter: Filter,
+    },
+    NoRoomToStartFirst,
+    NoNetworkDriver {
+        network: NetworkName,
+        driver: String,
+    },
+    NetworkFull {
+        network: NetworkName,
+    },
+    AddressHeld {
+        ip: Ipv4Addr,
+        holder: ServiceName,
+    },
+    Prepares,
+    AwaitsRestart {
+        pause: Span,
+    },
+    AwaitsDependency {
+        service: ServiceName,
+        condition: DependencyCondition,
+    },
+    AwaitsPredecessor {
+        task: TaskId,
+    },
+    /// A removed service of the same name may still be writing to its volumes.
+    AwaitsRemoval,
+    /// It is sticky, and its node is down.
+    AwaitsNode {
+        node: NodeName,
+    },
+    HoldsFloor {
+        floor: u32,
+    },
+
+    Ended,
+    Finished,
+    NotRestarted,
+    AttemptsExhausted {
+        attempts: u32,
+    },
+    ReplacedBy {
+        task: TaskId,
+    },
+    /// It was to replace a task, and no longer is.
+    Withdrawn,
+    ScaledDown,
+    ServiceRemoved,
+    JobRunsAgain,
+    NodeUnfit {
+        filter: Filter,
+    },
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NewSlot => f.write_str("fills a new slot"),
+            Self::Replaces { task } => write!(f, "replaces task {}", task.short()),
+            Self::NoNodeFits { ruled_out } => write_ruled_out(ruled_out, f),
+            Self::HomeUnfit { node, filter } => write!(
+                f,
+                "waits for node {node}, which holds its data and {filter}; \
+                 set x-muster.sticky to false to let it start elsewhere"
+            ),
+            Self::NoRoomToStartFirst => f.write_str(
+                "cannot start beside the task that it replaces, which holds the room, port or \
+                 address that it needs; set update_config.order to stop-first, or set \
+                 x-muster.rollout.min_healthy",
+            ),
+            Self::NoNetworkDriver { network, driver } => {
+                write!(f, "needs the driver {driver:?} for network {network}, and no node has it")
+            }
+            Self::NetworkFull { network } => {
+                write!(f, "waits for a free address on network {network}; add a subnet to it")
+            }
+            Self::AddressHeld { ip, holder } => {
+                write!(f, "waits for the address {ip}, which service {holder} holds")
+            }
+            Self::Prepares => f.write_str("is being prepared while the task that it replaces runs"),
+            Self::AwaitsRestart { pause } => write!(f, "starts after a pause of {pause}"),
+            Self::AwaitsDependency { service, condition } => {
+                let goal = match condition {
+                    DependencyCondition::Started => "start",
+                    DependencyCondition::Healthy => "be healthy",
+                    DependencyCondition::CompletedSuccessfully => "complete",
+                };
+                write!(f, "waits for service {service} to {goal}")
+            }
+            Self::AwaitsPredecessor { task } => {
+                write!(f, "waits for task {} to stop", task.short())
+            }
+            Self::AwaitsRemoval => {
+                f.write_str("waits for the removed service of the same name to leave its volumes")
+            }
+            Self::AwaitsNode { node } => write!(
+                f,
+                "stays on node {node}, which holds its data and is down; \
+                 set x-muster.sticky to false to let it start elsewhere"
+            ),
+            Self::HoldsFloor { floor } => write!(
+                f,
+                "waits, because stopping the task that it replaces would leave fewer than {floor} \
+                 ready; x-muster.rollout.min_healthy sets that number"
+            ),
+            Self::Ended => f.write_str("has ended"),
+            Self::Finished => f.write_str("has finished"),
+            Self::NotRestarted => f.write_str("is not restarted, as its restart policy says"),
+            Self::AttemptsExhausted { attempts } => {
+                write!(f, "is not restarted, having reached max_attempts ({attempts})")
+            }
+            Self::ReplacedBy { task } => write!(f, "is replaced by task {}", task.short()),
+            Self::Withdrawn => f.write_str("is no longer needed as a replacement"),
+            Self::ScaledDown => f.write_str("is removed, because the service was scaled down"),
+            Self::ServiceRemoved => f.write_str("is removed with its service"),
+            Self::JobRunsAgain => f.write_str("is removed, because the job runs again"),
+            Self::NodeUnfit { filter } => write!(f, "is stopped, because its node {filter}"),
+        }
+    }
+}
+
+fn write_ruled_out(ruled_out: &[(Filter, u32)], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match ruled_out {
+        [] => f.write_str("waits for a node: the cluster has none"),
+        [(filter, 1)] => write!(f, "waits for a node: the only one {filter}"),
+        _ => {
+            let nodes: u64 = ruled_out.iter().map(|(_, count)| u64::from(*count)).sum();
+            write!(f, "waits for a node: of {nodes}")?;
+            ruled_out.iter().try_for_each(|(filter, count)| {
+                write!(f, ", {count} {}", filter.phrase(*count != 1))
+            })
+        }
+    }
+}
+
+/// What keeps a task off a node. It prints as a phrase whose subject is the node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Filter {
+    Removed,
+    Down,
+    Suspect,
+    Paused,
+    Draining,
+    Constraint(Constraint),
+    Platform(Platform),
+    Driver(Driver),
+    VolumeDriver(String),
+    Cpus(NanoCpus),
+    Memory(Bytes),
+    Generic { name: String, count: u64 },
+    HostPort { port: u16, protocol: Protocol, holder: ServiceName },
+    MaxPerNode(u32),
+}
+
+impl Filter {
+    fn phrase(&self, plural: bool) -> String {
+        let (is, has, does) = if plural { ("are", "have", "do") } else { ("is", "has", "does") };
+        match self {
+            Self::Removed => format!("{has} left the cluster"),
+            Self::Down => format!("{is} down"),
+            Self::Suspect => format!("{is} not answering"),
+            Self::Paused => format!("{is} paused"),
+            Self::Draining => format!("{is} draining"),
+            Self::Constraint(constraint) => format!("{does} not meet {constraint}"),
+            Self::Platform(platform) => format!("{is} not {platform}"),
+            Self::Driver(driver) => format!("{does} not have the {driver} driver"),
+            Self::VolumeDriver(driver) => format!("{does} not have the volume driver {driver:?}"),
+            Self::Cpus(cpus) => format!("{has} too little CPU left (it reserves {cpus})"),
+            Self::Memory(bytes) => format!("{has} too little memory left (it reserves {bytes})"),
+            Self::Generic { name, count } => {
+                format!("{has} too little {name:?} left (it reserves {count})")
+            }
+            Self::HostPort { port, protocol, holder } => {
+                format!("{has} port {port}/{protocol} taken by service {holder}")
+            }
+            Self::MaxPerNode(limit) => format!("{has} reached max_replicas_per_node ({limit})"),
+        }
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.phrase(false))
+    }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     id::{ContentId, NetworkId, ServiceId},
+    image::RegistryLogin,
     is_default,
     name::{ContentName, NetworkName},
     network::Address,
@@ -23,6 +24,12 @@ pub struct Service {
     pub version: u64,
     /// The revision that new tasks run.
     pub revision: RevisionNumber,
+    /// What a failed update goes back to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub previous: Option<Previous>,
+    /// The networks that its tasks are on, of whichever revision, with its aliases there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub networks: BTreeMap<NetworkId, Vec<String>>,
     /// Its address on each network, in `vip` mode.
     #[serde(default, skip_serializing_if = "is_default")]
     pub addresses: Vec<Address>,
@@ -32,6 +39,16 @@ pub struct Service {
     pub created: Timestamp,
     pub updated: Timestamp,
 }
+
+/// A service as it was before an update.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Previous {
+    pub spec: Arc<ServiceSpec>,
+    pub revision: RevisionNumber,
+}
+
+/// For pulling a service's images, by registry.
+pub type Logins = BTreeMap<String, RegistryLogin>;
 
 /// Counts from 1 within a service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -61,4 +78,17 @@ pub struct Bindings {
     pub networks: BTreeMap<NetworkName, NetworkId>,
     pub secrets: BTreeMap<ContentName, ContentId>,
     pub configs: BTreeMap<ContentName, ContentId>,
+    /// The cluster's own network, if the tasks need an address on it.
+    pub egress: Option<NetworkId>,
+}
+
+impl Bindings {
+    pub fn contents(&self) -> impl Iterator<Item = ContentId> {
+        self.secrets.values().chain(self.configs.values()).copied()
+    }
+
+    /// With the cluster's own.
+    pub fn all_networks(&self) -> impl Iterator<Item = NetworkId> {
+        self.networks.values().copied().chain(self.egress)
+    }
 }

@@ -33,9 +33,80 @@ pub struct Task {
     /// Ports published in host mode.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ports: Vec<PublishedPort>,
+    /// It counts on the room, ports or addresses of an earlier task of its slot, so it
+    /// starts only after that has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shares_room: bool,
     /// Why the leader last made, held or stopped it.
     pub reason: Reason,
+    /// Rises within a slot, even if the clock does not.
     pub created: Timestamp,
+    /// When the leader first heard that it was ready, by the leader's clock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_ready: Option<Timestamp>,
+}
+
+impl Task {
+    pub fn has_ended(&self) -> bool {
+        self.status.state.has_ended()
+    }
+
+    /// Whether it has not been told to stop.
+    pub fn is_wanted(&self) -> bool {
+        self.desired <= DesiredState::Running
+    }
+
+    /// Whether it was told to stop and is not yet known to have.
+    pub fn is_stopping(&self) -> bool {
+        !self.is_wanted() && !self.has_ended()
+    }
+
+    /// Whether it runs and is meant to.
+    pub fn is_up(&self) -> bool {
+        self.desired == DesiredState::Running
+            && self.status.state == TaskState::Running
+            && !matches!(self.reason, Reason::AwaitsNode { .. })
+    }
+
+    /// Whether it gets new connections.
+    pub fn is_serving(&self) -> bool {
+        self.is_up() && self.status.ready
+    }
+
+    /// Whether its process is known to have started.
+    pub fn has_run(&self) -> bool {
+        let status = &self.status;
+        matches!(status.state, TaskState::Running | TaskState::Complete)
+            || status.started.is_some()
+            || status.exit.is_some()
+            || self.first_ready.is_some()
+    }
+
+    /// Whether it failed before its process ran: a missing image, a bad command, a taken port.
+    pub fn was_rejected(&self) -> bool {
+        self.status.state == TaskState::Rejected
+            || (self.status.state == TaskState::Failed && !self.has_run())
+    }
+
+    pub fn place(&mut self, placing: Placing, at: Timestamp) {
+        self.node = Some(placing.node);
+        self.addresses = placing.addresses;
+        self.ports = placing.ports;
+        self.shares_room = placing.shares_room;
+        self.status = TaskStatus { state: TaskState::Assigned, since: at, ..TaskStatus::default() };
+    }
+}
+
+/// A task's node, and what it gets along with it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placing {
+    pub node: NodeId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub addresses: Vec<Address>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ports: Vec<PublishedPort>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shares_room: bool,
 }
 
 /// The place in a service that successive tasks fill.
@@ -65,6 +136,13 @@ pub struct PublishedPort {
     #[serde(default, skip_serializing_if = "is_default")]
     pub host_ip: Option<IpAddr>,
     pub target: u16,
+}
+
+/// Whether one port number, published on both host addresses, would be contested.
+pub fn host_ips_overlap(one: Option<IpAddr>, other: Option<IpAddr>) -> bool {
+    let (Some(one), Some(other)) = (one, other) else { return true };
+    let same_family = one.is_ipv4() == other.is_ipv4();
+    one == other || (same_family && (one.is_unspecified() || other.is_unspecified()))
 }
 
 /// What the leader wants of a task.
@@ -136,6 +214,26 @@ pub struct TaskStatus {
     pub message: Option<String>,
     /// Restarts that the node made by itself while it had no manager.
     pub restarts_in_place: u32,
+}
+
+impl TaskStatus {
+    /// How the task ended, as a phrase whose subject is the task. The node's own words come first.
+    pub fn ending(&self) -> String {
+        let exit = self.exit.map(|exit| exit.to_string());
+        match (self.state, &self.message, exit) {
+            (TaskState::Shutdown, ..) => "was stopped".to_owned(),
+            (TaskState::Orphaned, ..) => "was lost with its node".to_owned(),
+            (TaskState::Rejected, Some(message), _) => format!("could not start: {message}"),
+            (TaskState::Rejected, None, _) => "could not start".to_owned(),
+            (TaskState::Complete, ..) => Exit::SUCCESS.to_string(),
+            (_, Some(message), Some(exit)) if !message.contains(&exit) => {
+                format!("failed: {message} (it {exit})")
+            }
+            (_, Some(message), _) => format!("failed: {message}"),
+            (_, None, Some(exit)) => exit,
+            (_, None, None) => "failed".to_owned(),
+        }
+    }
 }
 
 /// How a process ended.

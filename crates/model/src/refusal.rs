@@ -1,0 +1,156 @@
+//! Why a command was not carried out. Each refusal names the object and the fix.
+
+use std::{fmt, net::Ipv4Addr};
+
+use ipnet::Ipv4Net;
+
+use crate::{
+    content::ContentKind,
+    name::{NetworkName, NodeName, ServiceName, StackName},
+    spec::{Mode, Protocol},
+    validate::Problem,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    NotFound,
+    /// It is well formed, and at odds with what the cluster holds.
+    Conflict,
+    Invalid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Node,
+    Stack,
+    Service,
+    Task,
+    Network,
+    Secret,
+    Config,
+}
+
+impl From<ContentKind> for ObjectKind {
+    fn from(kind: ContentKind) -> Self {
+        match kind {
+            ContentKind::Secret => Self::Secret,
+            ContentKind::Config => Self::Config,
+        }
+    }
+}
+
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{}", list(.0, "\n"))]
+    Invalid(Vec<Problem>),
+    #[error("there is no {kind} {name:?}{}", match .nearest {
+        Some(nearest) => format!("; did you mean `{nearest}`?"),
+        None => String::new(),
+    })]
+    NotFound { kind: ObjectKind, name: String, nearest: Option<String> },
+    #[error("{prefix:?} starts the id of more than one {kind}; give more of it")]
+    Ambiguous { kind: ObjectKind, prefix: String },
+    #[error("service {service} needs {kind} {name}, which does not exist; {}", match .kind {
+        ObjectKind::Secret | ObjectKind::Config => format!("add it with `muster {kind} create {name} FILE`"),
+        ObjectKind::Network => format!("add it with `muster network create {name}`"),
+        _ => "deploy it first".to_owned(),
+    })]
+    Missing { service: ServiceName, kind: ObjectKind, name: String },
+    #[error("{kind} {name} exists already{}; choose another name, or remove it first", match .stack {
+        Some(stack) => format!(" in stack {stack}"),
+        None => String::new(),
+    })]
+    NameTaken { kind: ObjectKind, name: String, stack: Option<StackName> },
+    #[error("another node is called {0}; give this one its own name with --name")]
+    NodeNameTaken(NodeName),
+    #[error("{kind} {name} is in use by {}; change or remove that first", list(.users, ", "))]
+    InUse { kind: ObjectKind, name: String, users: Vec<ServiceName> },
+    #[error("service {service} is {from} and cannot become {to}; `muster rm {service}` first")]
+    ModeChanged { service: ServiceName, from: Mode, to: Mode },
+    #[error("service {service} is {mode}, so it has no number of replicas to set")]
+    NotScalable { service: ServiceName, mode: Mode },
+    #[error("these services wait for each other: {}; drop one depends_on", list(.0, " -> "))]
+    DependencyCycle(Vec<ServiceName>),
+    #[error(
+        "the {setting} of network {network} cannot change while services use it; \
+         remove them first, or give the new network another name"
+    )]
+    NetworkChanged { network: NetworkName, setting: &'static str },
+    #[error("subnet {subnet} of network {network} overlaps {taken} of network {holder}; {}",
+        if *.leaving { "that one is being removed, so try again once its tasks have stopped" }
+        else { "choose another, or leave it out to have one picked" })]
+    SubnetOverlap {
+        network: NetworkName,
+        subnet: Ipv4Net,
+        holder: NetworkName,
+        taken: Ipv4Net,
+        leaving: bool,
+    },
+    #[error(
+        "no private subnet is left for network {0} that avoids the other networks and the nodes' \
+         routes; give it one"
+    )]
+    NoSubnetLeft(NetworkName),
+    #[error("network {network} has no free address for service {service}; add a subnet to it")]
+    NetworkFull { service: ServiceName, network: NetworkName },
+    #[error(
+        "service {service} asks for {ip}, which network {network} cannot give; choose an address \
+         in a subnet that the network names, other than its gateway and reserved addresses"
+    )]
+    AddressOutside { service: ServiceName, network: NetworkName, ip: Ipv4Addr },
+    #[error("service {service} asks for {ip}, which service {holder} holds; choose another")]
+    AddressTaken { service: ServiceName, ip: Ipv4Addr, holder: ServiceName },
+    #[error(
+        "service {service} cannot publish port {port}/{protocol}, because service {holder} does; \
+         choose another port"
+    )]
+    PortTaken { service: ServiceName, port: u16, protocol: Protocol, holder: ServiceName },
+    #[error(
+        "no {protocol} port from {first} to {last} is free for service {service}; choose others"
+    )]
+    NoPortLeft { service: ServiceName, protocol: Protocol, first: u16, last: u16 },
+}
+
+impl Refusal {
+    /// With the nearest of the `known` names as a suggestion.
+    pub fn not_found<'a>(
+        kind: ObjectKind,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let nearest = crate::suggest::nearest(name, known).map(str::to_owned);
+        Self::NotFound { kind, name: name.to_owned(), nearest }
+    }
+
+    pub fn kind(&self) -> RefusalKind {
+        match self {
+            Self::NotFound { .. } | Self::Missing { .. } => RefusalKind::NotFound,
+            Self::Invalid(_)
+            | Self::Ambiguous { .. }
+            | Self::NotScalable { .. }
+            | Self::DependencyCycle(_)
+            | Self::AddressOutside { .. } => RefusalKind::Invalid,
+            Self::NameTaken { .. }
+            | Self::NodeNameTaken(_)
+            | Self::InUse { .. }
+            | Self::ModeChanged { .. }
+            | Self::NetworkChanged { .. }
+            | Self::SubnetOverlap { .. }
+            | Self::NoSubnetLeft(_)
+            | Self::NetworkFull { .. }
+            | Self::AddressTaken { .. }
+            | Self::PortTaken { .. }
+            | Self::NoPortLeft { .. } => RefusalKind::Conflict,
+        }
+    }
+}
+
+fn list<T: ToString>(items: &[T], separator: &str) -> String {
+    items.iter().map(T::to_string).collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,242 @@
+//! Moves a state by one change, and turns a state back into changes.
+//!
+//! Invariant: applying never fails. A change to an object that is not there does nothing.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use super::{
+    Slots, State,
+    index::{count, set_member},
+};
+use crate::{
+    change::Change,
+    id::{ContentId, NetworkId, ServiceId, TaskId},
+    service::{Revision, RevisionNumber, Service},
+    task::Task,
+    time::Timestamp,
+};
+
+impl State {
+    pub fn apply(&mut self, change: &Change) {
+        self.sequence = self.sequence.saturating_add(1);
+        match change {
+            Change::PutCluster(cluster) => self.cluster = Some(*cluster),
+            Change::PutNode(node) => drop(self.nodes.insert(node.id, node.clone())),
+            Change::DeleteNode(id) => drop(self.nodes.remove(id)),
+
+            Change::PutService(service) => self.set_service(service.id, Some(service)),
+            Change::DeleteService(id) => {
+                self.set_service(*id, None);
+                self.rollouts.remove(id);
+                self.logins.remove(id);
+            }
+            Change::PutRevision(new) => self.set_revision(new.service, new.number, Some(new)),
+            Change::DeleteRevision { service, number } => {
+                self.set_revision(*service, *number, None)
+            }
+            Change::PutRollout { service, rollout } => {
+                self.rollouts.insert(*service, rollout.clone());
+            }
+            Change::PutLogins { service, logins } => {
+                self.logins.insert(*service, logins.clone());
+            }
+            Change::PutSlot { service, slot, record } => self.edit_slots(*service, |slots| {
+                slots.edit(*slot, |view| view.record = Some(record.clone()));
+            }),
+            Change::DeleteSlot { service, slot } => {
+                self.edit_slots(*service, |slots| slots.edit(*slot, |view| view.record = None));
+            }
+
+            Change::PutTask(task) => {
+                self.delete_task(task.id);
+                self.swap_task(None, Some(task));
+            }
+            Change::PlaceTask { task, placing, at } => {
+                self.edit_task(*task, |task| task.place(placing.clone(), *at));
+            }
+            Change::DirectTask { task, desired, reason } => self.edit_task(*task, |task| {
+                task.desired = *desired;
+                task.reason = reason.clone();
+            }),
+            Change::ReportTask { task, status, at } => self.edit_task(*task, |task| {
+                task.status = status.clone();
+                task.first_ready = task.first_ready.or(status.ready.then_some(*at));
+            }),
+            Change::DeleteTask(id) => self.delete_task(*id),
+
+            Change::PutNetwork(network) => {
+                self.unname_network(network.id, false);
+                self.index.network(network, true);
+                self.networks.insert(network.id, network.clone());
+            }
+            Change::RetireNetwork(id) => self.unname_network(*id, true),
+            Change::DeleteNetwork(id) => {
+                self.unname_network(*id, false);
+                self.networks.remove(id);
+                self.cursors.remove(id);
+            }
+            Change::MoveCursor { network, ip } => {
+                self.cursors.insert(*network, *ip);
+            }
+            Change::RestAddresses { ips, at, until } => self.rest(ips, *at, *until),
+
+            Change::PutContent(content) => {
+                self.unname_content(content.id, false);
+                self.index.content(content, true);
+                self.contents.insert(content.id, content.clone());
+            }
+            Change::RetireContent(id) => self.unname_content(*id, true),
+            Change::DeleteContent(id) => {
+                self.unname_content(*id, false);
+                self.contents.remove(id);
+            }
+
+            Change::SetSequence(sequence) => self.sequence = *sequence,
+        }
+    }
+
+    /// The changes that make an empty state equal to this one.
+    pub fn snapshot(&self) -> impl Iterator<Item = Change> {
+        // A retired object comes first, because a newer one may have its name.
+        let retired_networks = self.retired_networks.iter().filter_map(|id| self.network(*id));
+        let retired_contents = self.retired_contents.iter().filter_map(|id| self.content(*id));
+        let networks = self.networks.values().filter(|it| !self.retired_networks.contains(&it.id));
+        let contents = self.contents.values().filter(|it| !self.retired_contents.contains(&it.id));
+        let records = self.slots.iter().flat_map(|(service, slots)| {
+            slots.iter().filter_map(|(slot, view)| {
+                Some(Change::PutSlot { service: *service, slot, record: view.record.clone()? })
+            })
+        });
+        let dawn = Timestamp::from_unix_nanos(i64::MIN);
+        (self.cluster.map(Change::PutCluster).into_iter())
+            .chain(self.nodes.values().cloned().map(Change::PutNode))
+            .chain(
+                retired_networks
+                    .flat_map(|it| [Change::PutNetwork(it.clone()), Change::RetireNetwork(it.id)]),
+            )
+            .chain(networks.cloned().map(Change::PutNetwork))
+            .chain(self.cursors.iter().map(|(&network, &ip)| Change::MoveCursor { network, ip }))
+            .chain(self.rests.iter().map(move |(&ip, &until)| Change::RestAddresses {
+                ips: vec![ip],
+                at: dawn,
+                until,
+            }))
+            .chain(
+                retired_contents
+                    .flat_map(|it| [Change::PutContent(it.clone()), Change::RetireContent(it.id)]),
+            )
+            .chain(contents.cloned().map(Change::PutContent))
+            .chain(self.revisions.values().cloned().map(Change::PutRevision))
+            .chain(self.services.values().cloned().map(Change::PutService))
+            .chain(self.rollouts.iter().map(|(&service, rollout)| Change::PutRollout {
+                service,
+                rollout: rollout.clone(),
+            }))
+            .chain(
+                self.logins.iter().map(|(&service, logins)| Change::PutLogins {
+                    service,
+                    logins: logins.clone(),
+                }),
+            )
+            .chain(records)
+            .chain(self.tasks.values().cloned().map(Change::PutTask))
+            .chain([Change::SetSequence(self.sequence)])
+    }
+
+    fn set_service(&mut self, id: ServiceId, new: Option<&Arc<Service>>) {
+        if let Some(old) = self.services.remove(&id) {
+            self.index.service(&old, false);
+        }
+        if let Some(new) = new {
+            self.index.service(new, true);
+            self.services.insert(id, new.clone());
+        }
+        self.note_departure(id);
+    }
+
+    fn set_revision(&mut self, id: ServiceId, number: RevisionNumber, new: Option<&Arc<Revision>>) {
+        if let Some(old) = self.revisions.remove(&(id, number)) {
+            self.index.revision(&old, false);
+        }
+        if let Some(new) = new {
+            self.index.revision(new, true);
+            self.revisions.insert((id, number), new.clone());
+        }
+        self.note_departure(id);
+    }
+
+    fn note_departure(&mut self, id: ServiceId) {
+        let departing = self.service(id).is_none() && self.revisions(id).next().is_some();
+        set_member(&mut self.index.departing, id, departing);
+    }
+
+    fn edit_slots(&mut self, service: ServiceId, edit: impl FnOnce(&mut Slots)) {
+        let slots = self.slots.entry(service).or_default();
+        edit(slots);
+        if slots.is_empty() {
+            self.slots.remove(&service);
+        }
+    }
+
+    fn edit_task(&mut self, id: TaskId, edit: impl FnOnce(&mut Task)) {
+        if let Some(old) = self.task(id).cloned() {
+            let mut new = Task::clone(&old);
+            edit(&mut new);
+            self.swap_task(Some(&old), Some(&Arc::new(new)));
+        }
+    }
+
+    fn delete_task(&mut self, id: TaskId) {
+        if let Some(old) = self.tasks.remove(&id) {
+            self.swap_task(Some(&old), None);
+        }
+    }
+
+    /// `old` and `new` are the same task in the same slot.
+    fn swap_task(&mut self, old: Option<&Arc<Task>>, new: Option<&Arc<Task>>) {
+        let Some(task) = new.or(old) else { return };
+        let sides = || old.map(|old| (old, false)).into_iter().chain(new.map(|new| (new, true)));
+        sides().for_each(|(task, add)| self.index.task(task, add));
+        self.tasks.extend(new.map(|new| (new.id, new.clone())));
+        self.edit_slots(task.service, |slots| {
+            for (task, add) in sides() {
+                count(&mut slots.by_revision, task.revision, task, add);
+                if let Some(node) = task.node {
+                    count(&mut slots.by_node, node, task, add);
+                }
+            }
+            slots.edit(task.slot, |view| {
+                view.tasks.retain(|other| other.id != task.id);
+                view.tasks.extend(new.cloned());
+                view.tasks.sort_by_key(|task| (task.created, task.id));
+            });
+        });
+    }
+
+    fn unname_network(&mut self, id: NetworkId, retire: bool) {
+        if let Some(network) = self.networks.get(&id) {
+            self.index.network(network, false);
+            set_member(&mut self.retired_networks, id, retire);
+        }
+    }
+
+    fn unname_content(&mut self, id: ContentId, retire: bool) {
+        if let Some(content) = self.contents.get(&id) {
+            self.index.content(content, false);
+            set_member(&mut self.retired_contents, id, retire);
+        }
+    }
+
+    fn rest(&mut self, ips: &[Ipv4Addr], at: Timestamp, until: Timestamp) {
+        while let Some(&(end, ip)) = self.index.rest_ends.get_min().filter(|(end, _)| *end <= at) {
+            self.index.rest_ends.remove(&(end, ip));
+            self.rests.remove(&ip);
+        }
+        for ip in ips {
+            if let Some(earlier) = self.rests.insert(*ip, until) {
+                self.index.rest_ends.remove(&(earlier, *ip));
+            }
+            self.index.rest_ends.insert((until, *ip));
+        }
+    }
+}

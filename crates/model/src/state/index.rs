@@ -1,0 +1,316 @@
+//! Who holds what: names, addresses, ports, contents and room on nodes.
+//!
+//! Invariant: an object's entries follow from that object alone, and one function
+//! both adds and removes them. A task holds what it was given until it has ended.
+
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
+
+use imbl::{OrdMap, OrdSet};
+
+use super::State;
+use crate::{
+    content::{Content, ContentKind},
+    id::{ContentId, NetworkId, NodeId, ServiceId, TaskId},
+    name::ServiceName,
+    network::Network,
+    service::{Revision, RevisionNumber, Service},
+    spec::{Protocol, PublishMode},
+    task::{Task, TaskState},
+    time::Timestamp,
+};
+
+/// Names are in lower case.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Index {
+    pub service_names: OrdMap<String, ServiceId>,
+    pub network_names: OrdMap<String, NetworkId>,
+    pub content_names: OrdMap<(ContentKind, String, u32), ContentId>,
+    pub departing: OrdSet<ServiceId>,
+    pub unplaced: OrdMap<ServiceId, Tally>,
+    pub rest_ends: OrdSet<(Timestamp, Ipv4Addr)>,
+    dependents: OrdSet<(String, ServiceId)>,
+    members: OrdSet<(NetworkId, ServiceId)>,
+    content_users: OrdSet<(ContentId, ServiceId, RevisionNumber)>,
+    holders: OrdSet<(Ipv4Addr, Holder)>,
+    fixed_addresses: OrdSet<(Ipv4Addr, ServiceId)>,
+    port_claims: OrdSet<(Protocol, u16, Option<PortClaim>)>,
+    host_ports: OrdSet<(Protocol, u16, NodeId, TaskId, Option<IpAddr>)>,
+    node_tasks: OrdSet<(NodeId, ServiceId, TaskId)>,
+    node_revisions: OrdMap<(NodeId, ServiceId, RevisionNumber), Tally>,
+    node_totals: OrdMap<NodeId, Tally>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Holder {
+    Service(ServiceId),
+    Task(TaskId),
+}
+
+/// A port that a service publishes on every node, or fixes for each of its tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PortClaim {
+    pub service: ServiceId,
+    pub mode: PublishMode,
+    pub host_ip: Option<IpAddr>,
+}
+
+/// Counts of tasks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// History included.
+    pub stored: u32,
+    pub unended: u32,
+    /// Unended, and not told to stop.
+    pub wanted: u32,
+    /// Wanted, and not yet prepared.
+    pub unprepared: u32,
+    /// Running, and meant to.
+    pub up: u32,
+    pub serving: u32,
+}
+
+impl Tally {
+    fn of(task: &Task) -> Self {
+        let wanted = task.is_wanted() && !task.has_ended();
+        Self {
+            stored: 1,
+            unended: (!task.has_ended()).into(),
+            wanted: wanted.into(),
+            unprepared: (wanted && task.status.state < TaskState::Ready).into(),
+            up: task.is_up().into(),
+            serving: task.is_serving().into(),
+        }
+    }
+
+    pub(super) fn plus(self, other: Self) -> Self {
+        self.combine(other, u32::saturating_add)
+    }
+
+    fn combine(self, other: Self, operation: fn(u32, u32) -> u32) -> Self {
+        Self {
+            stored: operation(self.stored, other.stored),
+            unended: operation(self.unended, other.unended),
+            wanted: operation(self.wanted, other.wanted),
+            unprepared: operation(self.unprepared, other.unprepared),
+            up: operation(self.up, other.up),
+            serving: operation(self.serving, other.serving),
+        }
+    }
+}
+
+pub(super) fn count<K: Ord + Clone>(map: &mut OrdMap<K, Tally>, key: K, task: &Task, add: bool) {
+    let operation = if add { u32::saturating_add } else { u32::saturating_sub };
+    let tally = map.get(&key).copied().unwrap_or_default().combine(Tally::of(task), operation);
+    set_entry(map, key, tally, tally.stored > 0);
+}
+
+pub(super) fn set_member<T: Ord + Clone>(set: &mut OrdSet<T>, value: T, member: bool) {
+    if member {
+        set.insert(value);
+    } else {
+        set.remove(&value);
+    }
+}
+
+fn set_entry<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: V, present: bool) {
+    if present {
+        map.insert(key, value);
+    } else {
+        map.remove(&key);
+    }
+}
+
+pub(super) fn name_key(name: &str) -> String {
+    name.to_ascii_lowercase()
+}
+
+impl Index {
+    pub fn service(&mut self, service: &Service, add: bool) {
+        let (id, spec) = (service.id, &service.spec);
+        set_entry(&mut self.service_names, name_key(spec.name.as_str()), id, add);
+        for name in spec.depends_on.keys() {
+            set_member(&mut self.dependents, (name_key(name.as_str()), id), add);
+        }
+        for network in service.networks.keys() {
+            set_member(&mut self.members, (*network, id), add);
+        }
+        for address in &service.addresses {
+            set_member(&mut self.holders, (address.ip, Holder::Service(id)), add);
+        }
+        for ip in spec.task.network.attachments().iter().filter_map(|on| on.address) {
+            set_member(&mut self.fixed_addresses, (ip, id), add);
+        }
+        let mut claim = |protocol, port, mode, host_ip| {
+            let claim = Some(PortClaim { service: id, mode, host_ip });
+            set_member(&mut self.port_claims, (protocol, port, claim), add);
+        };
+        for port in &service.ports {
+            claim(port.protocol, port.published, PublishMode::Ingress, port.host_ip);
+        }
+        for port in spec.endpoint.ports.iter().filter(|port| port.mode == PublishMode::Host) {
+            if let Some(choice) = port.published.filter(|choice| choice.first == choice.last) {
+                claim(port.protocol, choice.first, PublishMode::Host, port.host_ip);
+            }
+        }
+    }
+
+    pub fn revision(&mut self, revision: &Revision, add: bool) {
+        for content in revision.bindings.contents() {
+            set_member(&mut self.content_users, (content, revision.service, revision.number), add);
+        }
+    }
+
+    pub fn task(&mut self, task: &Task, add: bool) {
+        let Some(node) = task.node else {
+            return count(&mut self.unplaced, task.service, task, add);
+        };
+        set_member(&mut self.node_tasks, (node, task.service, task.id), add);
+        count(&mut self.node_revisions, (node, task.service, task.revision), task, add);
+        count(&mut self.node_totals, node, task, add);
+        if task.has_ended() {
+            return;
+        }
+        for address in &task.addresses {
+            set_member(&mut self.holders, (address.ip, Holder::Task(task.id)), add);
+        }
+        for port in &task.ports {
+            let entry = (port.protocol, port.published, node, task.id, port.host_ip);
+            set_member(&mut self.host_ports, entry, add);
+        }
+    }
+
+    /// Leaves the name alone if a newer network has taken it.
+    pub fn network(&mut self, network: &Network, add: bool) {
+        let key = name_key(network.spec.name.as_str());
+        if !network.egress_only && (add || self.network_names.get(&key) == Some(&network.id)) {
+            set_entry(&mut self.network_names, key, network.id, add);
+        }
+    }
+
+    /// Leaves the name alone if newer content has taken it.
+    pub fn content(&mut self, content: &Content, add: bool) {
+        let key = (content.spec.kind, name_key(content.spec.name.as_str()), content.version);
+        if add || self.content_names.get(&key) == Some(&content.id) {
+            set_entry(&mut self.content_names, key, content.id, add);
+        }
+    }
+}
+
+const FIRST_SERVICE: ServiceId = ServiceId::from_bits(0);
+const LAST_SERVICE: ServiceId = ServiceId::from_bits(u128::MAX);
+const FIRST_TASK: TaskId = TaskId::from_bits(0);
+const LAST_TASK: TaskId = TaskId::from_bits(u128::MAX);
+
+impl State {
+    /// The node's tasks, history included.
+    pub fn node_tasks(&self, node: NodeId) -> impl Iterator<Item = &Arc<Task>> {
+        self.tasks_between(node, FIRST_SERVICE, LAST_SERVICE)
+    }
+
+    /// The node's tasks of one service, history included.
+    pub fn node_tasks_of(&self, node: NodeId, of: ServiceId) -> impl Iterator<Item = &Arc<Task>> {
+        self.tasks_between(node, of, of)
+    }
+
+    fn tasks_between(
+        &self,
+        node: NodeId,
+        first: ServiceId,
+        last: ServiceId,
+    ) -> impl Iterator<Item = &Arc<Task>> {
+        let entries =
+            self.index.node_tasks.range((node, first, FIRST_TASK)..=(node, last, LAST_TASK));
+        entries.filter_map(|(_, _, task)| self.task(*task))
+    }
+
+    pub fn node_total(&self, node: NodeId) -> Tally {
+        self.index.node_totals.get(&node).copied().unwrap_or_default()
+    }
+
+    /// Counts of the node's tasks of one revision.
+    pub fn node_tally(&self, node: NodeId, service: ServiceId, number: RevisionNumber) -> Tally {
+        self.index.node_revisions.get(&(node, service, number)).copied().unwrap_or_default()
+    }
+
+    /// The revisions that have an unended task on the node.
+    pub fn node_revisions(&self, node: NodeId) -> impl Iterator<Item = (&Arc<Revision>, Tally)> {
+        let entries = self.index.node_revisions.range((node, FIRST_SERVICE, RevisionNumber(0))..);
+        entries
+            .take_while(move |((on, ..), _)| *on == node)
+            .filter(|(_, tally)| tally.unended > 0)
+            .filter_map(|((_, service, number), tally)| {
+                Some((self.revision(*service, *number)?, *tally))
+            })
+    }
+
+    /// The services that have a task without a node.
+    pub fn unplaced_services(&self) -> impl Iterator<Item = ServiceId> {
+        self.index.unplaced.keys().copied()
+    }
+
+    /// The services whose `depends_on` holds `name`.
+    pub fn dependents(&self, name: &ServiceName) -> impl Iterator<Item = ServiceId> + use<'_> {
+        let key = name_key(name.as_str());
+        let entries =
+            self.index.dependents.range((key.clone(), FIRST_SERVICE)..=(key, LAST_SERVICE));
+        entries.map(|(_, service)| *service)
+    }
+
+    /// The services that are on the network.
+    pub fn members(&self, network: NetworkId) -> impl Iterator<Item = &Arc<Service>> {
+        let entries = self.index.members.range((network, FIRST_SERVICE)..=(network, LAST_SERVICE));
+        entries.filter_map(|(_, service)| self.service(*service))
+    }
+
+    /// The stored revisions that are bound to this version.
+    pub fn content_users(&self, content: ContentId) -> impl Iterator<Item = &Arc<Revision>> {
+        let entries = self.index.content_users.range((content, FIRST_SERVICE, RevisionNumber(0))..);
+        entries
+            .take_while(move |(bound, ..)| *bound == content)
+            .filter_map(|(_, service, number)| self.revision(*service, *number))
+    }
+
+    /// Who holds the addresses from `first` to `last`, which must not be lower.
+    pub fn holders(&self, first: Ipv4Addr, last: Ipv4Addr) -> impl Iterator<Item = Holder> {
+        let entries = self.index.holders.range((first, Holder::Service(FIRST_SERVICE))..);
+        entries.take_while(move |(ip, _)| *ip <= last).map(|(_, holder)| *holder)
+    }
+
+    /// The services whose specs fix this address.
+    pub fn address_claims(&self, ip: Ipv4Addr) -> impl Iterator<Item = ServiceId> {
+        let entries = self.index.fixed_addresses.range((ip, FIRST_SERVICE)..=(ip, LAST_SERVICE));
+        entries.map(|(_, service)| *service)
+    }
+
+    /// The first moment after `now` at which a freed address may be given again.
+    pub fn next_rest_end(&self, now: Timestamp) -> Option<Timestamp> {
+        let mut entries = self.index.rest_ends.range((now, Ipv4Addr::BROADCAST)..);
+        entries.find(|(until, _)| *until > now).map(|(until, _)| *until)
+    }
+
+    pub fn port_claims(&self, protocol: Protocol, port: u16) -> impl Iterator<Item = PortClaim> {
+        let entries = self.index.port_claims.range((protocol, port, None)..);
+        entries
+            .take_while(move |entry| (entry.0, entry.1) == (protocol, port))
+            .filter_map(|(_, _, claim)| *claim)
+    }
+
+    /// The tasks that hold the port in host mode, on `node` or anywhere, each with its host address.
+    pub fn host_port_holders(
+        &self,
+        protocol: Protocol,
+        port: u16,
+        node: Option<NodeId>,
+    ) -> impl Iterator<Item = (&Arc<Task>, Option<IpAddr>)> {
+        let first = (protocol, port, node.unwrap_or(NodeId::from_bits(0)), FIRST_TASK, None);
+        let entries = self.index.host_ports.range(first..);
+        entries
+            .take_while(move |entry| {
+                (entry.0, entry.1) == (protocol, port) && node.is_none_or(|node| node == entry.2)
+            })
+            .filter_map(|(_, _, _, task, host_ip)| Some((self.task(*task)?, *host_ip)))
+    }
+}

@@ -1,0 +1,109 @@
+//! Checks of how many tasks a service has, where they go and how they are replaced.
+
+use std::collections::BTreeSet;
+
+use super::{Check, Problem};
+use crate::{
+    constraint::ConstraintKey,
+    limits::REPLICAS_MAX,
+    name::ServiceName,
+    refusal::ObjectKind,
+    spec::{Mode, Placement, ServiceSpec, UpdateOrder},
+};
+
+pub(super) fn check(check: &mut Check, spec: &ServiceSpec) {
+    check.labels("labels", &spec.labels);
+    let count = match spec.mode {
+        Mode::Replicated { replicas } => replicas,
+        Mode::ReplicatedJob { completions, concurrency } => {
+            let runs = concurrency > 0 || completions == 0;
+            check.at("mode").require(runs, "a job's concurrency must be at least 1");
+            completions
+        }
+        Mode::Global | Mode::GlobalJob => 0,
+    };
+    if count > REPLICAS_MAX {
+        check.at("mode").fail(format!("{count} replicas are more than the limit, {REPLICAS_MAX}"));
+    }
+    for (field, config) in
+        [("update.max_failure_ratio", &spec.update), ("rollback.max_failure_ratio", &spec.rollback)]
+    {
+        let valid = (0.0..=1.0).contains(&config.max_failure_ratio);
+        check.at(field).require(valid, "max_failure_ratio must be from 0 to 1");
+    }
+    if let (Some(floor), Mode::Replicated { replicas: replicas @ 1.. }) =
+        (spec.rollout.min_healthy, spec.mode)
+    {
+        let most = replicas - u32::from(spec.update.order == UpdateOrder::StopFirst);
+        if floor > most {
+            check.at("rollout.min_healthy").fail(format!(
+                "no rollout can keep {floor} of {replicas} replicas ready; lower min_healthy to \
+                 {most}, add replicas, or use the start-first order"
+            ));
+        }
+    }
+    if let Some(schedule) = &spec.schedule {
+        check.at("schedule").line("the schedule", schedule);
+        check.require(spec.mode.is_job(), "only a job has a schedule; set mode to replicated-job");
+    }
+    placement(check, &spec.task.placement);
+}
+
+fn placement(check: &mut Check, placement: &Placement) {
+    for (index, constraint) in placement.constraints.iter().enumerate() {
+        check.at_index("task.placement.constraints", index);
+        check.line("the constraint", &constraint.to_string());
+    }
+    for (index, key) in placement.spread.iter().enumerate() {
+        check.at_index("task.placement.spread", index).line("the key to spread over", key);
+    }
+    for (index, pattern) in placement.apart.iter().enumerate() {
+        check.at_index("task.placement.apart", index).word("the pattern", pattern);
+    }
+}
+
+/// Whether tasks can be spread over the key.
+pub(super) fn is_spread_key(key: &str) -> bool {
+    key.parse::<ConstraintKey>().is_ok()
+}
+
+pub(super) fn cycles(services: &[ServiceSpec]) -> Option<Problem> {
+    let by_name: std::collections::BTreeMap<_, _> =
+        services.iter().map(|spec| (spec.name.as_str().to_ascii_lowercase(), spec)).collect();
+    let find = |name: &ServiceName| by_name.get(&name.as_str().to_ascii_lowercase()).copied();
+    let cycle = dependency_cycle(services, find)?;
+    let [first, second, ..] = &cycle[..] else { return None };
+    let names: Vec<_> = cycle.iter().map(ServiceName::as_str).collect();
+    let mut check = Check::new(ObjectKind::Service, first.as_str());
+    check.at_key("depends_on", second.as_str());
+    check.fail(format!("these wait for each other: {}; drop one depends_on", names.join(" -> ")));
+    check.problems.pop()
+}
+
+/// A chain of `depends_on` that is reachable from `roots` and ends where it began.
+pub fn dependency_cycle<'a>(
+    roots: impl IntoIterator<Item = &'a ServiceSpec>,
+    find: impl Fn(&ServiceName) -> Option<&'a ServiceSpec>,
+) -> Option<Vec<ServiceName>> {
+    let mut cleared = BTreeSet::new();
+    for root in roots {
+        // Not recursive, because the input decides the depth.
+        let mut path = vec![(root, root.depends_on.keys())];
+        while let Some((spec, rest)) = path.last_mut() {
+            let Some(name) = rest.next() else {
+                cleared.insert(&spec.name);
+                path.pop();
+                continue;
+            };
+            let Some(next) = find(name).filter(|next| !cleared.contains(&next.name)) else {
+                continue;
+            };
+            if let Some(start) = path.iter().position(|(spec, _)| spec.name == next.name) {
+                let chain = path[start..].iter().map(|(spec, _)| *spec).chain([next]);
+                return Some(chain.map(|spec| spec.name.clone()).collect());
+            }
+            path.push((next, next.depends_on.keys()));
+        }
+    }
+    None
+}

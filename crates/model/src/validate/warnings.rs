@@ -1,0 +1,79 @@
+//! The settings that are stored and have no effect.
+//!
+//! Invariant: no setting is dropped silently. One that this version does not act on is listed here.
+
+use super::{Check, Problem, service::is_spread_key};
+use crate::{
+    command::Deployment,
+    network::NetworkSpec,
+    refusal::ObjectKind,
+    spec::{Driver, NetworkMode, PublishMode, ServiceSpec},
+};
+
+const LOG_DRIVERS: [&str; 3] = ["json-file", "local", "none"];
+
+pub fn warnings(deployment: &Deployment) -> Vec<Problem> {
+    let networks = deployment.networks.iter().flat_map(network);
+    deployment.services.iter().flat_map(service).chain(networks).collect()
+}
+
+fn service(spec: &ServiceSpec) -> Vec<Problem> {
+    let mut check = Check::new(ObjectKind::Service, spec.name.as_str());
+    let (task, placement) = (&spec.task, &spec.task.placement);
+    for (field, set) in [
+        ("rollout.canary", spec.rollout.canary.is_some()),
+        ("task.placement.with", !placement.with.is_empty()),
+        ("task.placement.apart", !placement.apart.is_empty()),
+        ("task.placement.exclusive", placement.exclusive),
+        ("task.placement.lost_after", placement.lost_after.is_some()),
+    ] {
+        if set {
+            let setting = field.rsplit('.').next().unwrap_or(field);
+            check.at(field).fail(format!("this version stores `{setting}` and does not act on it"));
+        }
+    }
+    if spec.schedule.is_some() {
+        check.at("schedule").fail("this version keeps no schedules, so the job does not run");
+    }
+    if task.driver == Driver::Docker {
+        check.at("task.driver").fail("this version has no docker driver, so its tasks wait");
+    } else {
+        for key in task.container.engine_options.keys() {
+            check.at_key("task.container.engine_options", key);
+            check.fail(format!("{key:?} has an effect only with the docker driver"));
+        }
+    }
+    if let Some(driver) = task.logging.driver.as_deref().filter(|it| !LOG_DRIVERS.contains(it)) {
+        check.at("task.logging.driver").fail(format!(
+            "this version has no log driver {driver:?}; logs stay on the node, for `muster logs`"
+        ));
+    }
+    for (name, _) in spec.depends_on.iter().filter(|(_, dependency)| dependency.restart) {
+        check.at_key("depends_on", name.as_str());
+        check.fail(format!("this version does not restart it when {name} is updated"));
+    }
+    for (index, key) in placement.spread.iter().enumerate().filter(|(_, it)| !is_spread_key(it)) {
+        check.at_index("task.placement.spread", index);
+        check.fail(format!("nodes have no property {key:?} to spread over; use node.labels.NAME"));
+    }
+    let addressed =
+        task.driver != Driver::Process && matches!(task.network, NetworkMode::Attached(_));
+    if !addressed && spec.endpoint.ports.iter().any(|port| port.mode == PublishMode::Ingress) {
+        check.at("endpoint.ports");
+        check.fail("its tasks have no address of their own, so no port is forwarded to them");
+    }
+    check.problems
+}
+
+fn network(spec: &NetworkSpec) -> Vec<Problem> {
+    let mut check = Check::new(ObjectKind::Network, spec.name.as_str());
+    for (key, value) in &spec.options {
+        check.at_key("options", key);
+        if key != "encrypted" {
+            check.fail(format!("this version stores the option {key:?} and does not act on it"));
+        } else if value != "false" {
+            check.fail("this version does not encrypt traffic between nodes");
+        }
+    }
+    check.problems
+}
