@@ -91,9 +91,15 @@ impl Host {
     /// Runs `body` on a thread in the host's network namespace. A socket that it opens stays there,
     /// and so does a program that it starts.
     pub fn in_network<T: Send>(&self, body: impl FnOnce() -> T + Send) -> T {
+        self.in_network_of(1, body)
+    }
+
+    /// The same in the network namespace of the host's process `pid`, such as a container's.
+    pub fn in_network_of<T: Send>(&self, pid: u32, body: impl FnOnce() -> T + Send) -> T {
+        let namespace = File::open(self.path(format!("/proc/{pid}/ns/net"))).unwrap();
         let outcome = std::thread::scope(|scope| {
             let thread = scope.spawn(|| {
-                move_into_thread_name_spaces(self.0.init.as_fd(), Namespaces::NETWORK).unwrap();
+                move_into_thread_name_spaces(namespace.as_fd(), Namespaces::NETWORK).unwrap();
                 body()
             });
             thread.join()

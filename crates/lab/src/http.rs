@@ -1,28 +1,47 @@
-//! Makes one HTTP request from a test host, with no program started.
+//! Makes single HTTP requests, with no program started.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
-use crate::Host;
+use crate::{Host, PATIENCE};
 
 /// Also how long it takes to learn that packets are dropped.
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
-const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 const ANSWER_BYTES_MAX: u64 = 64 << 20;
 
 impl Host {
-    /// The body that `address` (`IP:PORT`) gives for `path`. Any status but 200 is an error.
+    /// The body that `address` (`IP:PORT`) gives this host for `path`. Any status but 2xx is an error.
     pub fn http_get(&self, address: &str, path: &str) -> io::Result<String> {
         let peer: SocketAddr = address.parse().map_err(io::Error::other)?;
-        let mut stream = self.in_network(|| TcpStream::connect_timeout(&peer, CONNECT_LIMIT))?;
-        stream.set_read_timeout(Some(ANSWER_LIMIT))?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
-        let mut answer = String::new();
-        stream.take(ANSWER_BYTES_MAX).read_to_string(&mut answer)?;
-        match answer.split_once("\r\n\r\n") {
-            Some((head, body)) if head.split(' ').nth(1) == Some("200") => Ok(body.to_owned()),
-            _ => Err(io::Error::other(format!("{address}{path} answered {answer:?}"))),
-        }
+        let stream = self.in_network(|| TcpStream::connect_timeout(&peer, CONNECT_LIMIT))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        exchange(stream, &format!("GET {path}"), b"")
+    }
+}
+
+/// Sends `request` (such as `POST /swarm/init`) to the API on a Unix socket, and returns the body of
+/// its answer. Any status but 2xx is an error.
+pub fn call_api(socket: &Path, request: &str, body: impl AsRef<[u8]>) -> io::Result<String> {
+    let stream = UnixStream::connect(socket)?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    exchange(stream, request, body.as_ref())
+}
+
+/// HTTP/1.0, so that the answer is never in chunks and ends with the connection.
+fn exchange(mut stream: impl Read + Write, request: &str, body: &[u8]) -> io::Result<String> {
+    let mut head = format!("{request} HTTP/1.0\r\nHost: localhost\r\n");
+    if !body.is_empty() {
+        head += &format!("Content-Type: application/json\r\nContent-Length: {}\r\n", body.len());
+    }
+    stream.write_all(&[head.as_bytes(), b"\r\n", body].concat())?;
+    let mut answer = String::new();
+    stream.take(ANSWER_BYTES_MAX).read_to_string(&mut answer)?;
+    let succeeded = |head: &str| head.split(' ').nth(1).is_some_and(|code| code.starts_with('2'));
+    match answer.split_once("\r\n\r\n") {
+        Some((head, body)) if succeeded(head) => Ok(body.to_owned()),
+        _ => Err(io::Error::other(format!("{request} was answered with {answer:?}"))),
     }
 }

@@ -65,7 +65,9 @@ impl Host {
     /// Signals the process that has `pid` in the host.
     #[track_caller]
     pub fn kill(&self, pid: u32, signal: Signal) {
-        self.sh(&format!("kill -{} {pid}", signal.as_raw()));
+        // A process's folder in `/proc` stands for it, whichever namespace numbers it.
+        let process = File::open(self.path(format!("/proc/{pid}"))).expect("it should be running");
+        pidfd_send_signal(process, signal).unwrap();
     }
 
     #[track_caller]
@@ -176,6 +178,14 @@ pub struct Output {
 }
 
 impl Output {
+    /// Runs `command` on the machine itself, for a test that needs no host.
+    pub fn of(mut command: Command) -> Self {
+        let ended = command.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let (stdout, stderr) = (text(&ended.stdout), text(&ended.stderr));
+        Self { command: format!("{command:?}"), code: ended.status.code(), stdout, stderr }
+    }
+
     /// Its standard output, or all of it if it failed: an outcome to wait for.
     pub fn ok(self) -> Result<String, Self> {
         if self.code == Some(0) { Ok(self.stdout) } else { Err(self) }

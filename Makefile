@@ -1,0 +1,40 @@
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+# `make demo PROFILE=dev` builds sooner and runs slower.
+PROFILE ?= release
+# Where the demo listens.
+PORT ?= 8080
+
+bin := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
+sudo := $(if $(filter 0,$(shell id -u)),,sudo)
+as_root := --config 'target."cfg(unix)".runner = "scripts/as-root"'
+
+.PHONY: build demo test quick lint bench
+
+build:
+	@scripts/install build
+	$(CARGO) build --locked --profile $(PROFILE) -p muster -p xtask
+
+demo:
+	@scripts/install build demo
+	@$(MAKE) --no-print-directory build
+	$(sudo) $(bin)/xtask demo --muster $(bin)/muster --port $(PORT)
+
+test:
+	@scripts/install build test
+	$(CARGO) test --locked --workspace --no-fail-fast $(as_root) $(ARGS)
+
+quick:
+	@scripts/install build
+	$(CARGO) test --locked --workspace --no-fail-fast $(ARGS) -- --skip as_root
+
+lint:
+	@scripts/install build lint
+	$(CARGO) fmt --all --check
+	shellcheck .ci/run scripts/* crates/lab/src/*.sh examples/*/*.cgi
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+bench:
+	@scripts/install build bench >&2
+	@$(MAKE) --no-print-directory build >&2
+	@scripts/as-root $(bin)/xtask bench --muster $(bin)/muster $(ARGS)

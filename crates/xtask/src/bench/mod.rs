@@ -1,0 +1,79 @@
+//! Measures Muster beside its peers.
+//!
+//! Invariant: every figure comes from a fresh test host, and the systems take turns within each
+//! round, so that a machine whose speed drifts treats them alike.
+//!
+//! A new row is a variant of [`Row`]; a new peer is a variant of [`Kind`] and a `System`.
+
+mod muster;
+mod report;
+mod rows;
+mod swarm;
+mod system;
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use self::report::{Figures, Report};
+pub use self::{rows::Row, system::Kind};
+use crate::{Result, require};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The muster binary
+    #[arg(long, default_value = "target/release/muster")]
+    pub muster: PathBuf,
+    /// Measure only this row; may be repeated
+    #[arg(long = "row", value_name = "ROW")]
+    pub rows: Vec<Row>,
+    /// Measure only this system; may be repeated
+    #[arg(long = "system", value_name = "SYSTEM")]
+    pub systems: Vec<Kind>,
+    /// How often to take each figure
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
+    pub rounds: u32,
+    /// How many containers the rows that need many start
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub tasks: u32,
+    /// Print one JSON document, with every sample
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// Returns the report. Progress goes to standard error.
+pub fn run(options: &Options) -> Result<String> {
+    let systems = chosen(&options.systems);
+    for system in &systems {
+        require(system.programs())?;
+    }
+    if systems.contains(&Kind::Muster) && !options.muster.is_file() {
+        return Err(format!("{} is not there; build it first", options.muster.display()).into());
+    }
+
+    let mut report = Report::new(options.tasks);
+    for row in chosen(&options.rows) {
+        let mut figures = Figures::new(row);
+        for round in 1..=options.rounds {
+            for &kind in &systems {
+                let sample = row.measure(kind, options)?;
+                let (title, unit) = (row.title(options.tasks), row.unit());
+                eprintln!("{title}, round {round}, {kind:?}: {sample:.3} {unit}");
+                figures.add(kind, sample);
+            }
+        }
+        report.rows.push(figures);
+    }
+    Ok(if options.json { format!("{:#}", report.to_json()) } else { report.to_string() })
+}
+
+/// Those named, in their declared order, or all when none is.
+fn chosen<T: ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
+    let all = T::value_variants().iter();
+    all.filter(|each| named.is_empty() || named.contains(each)).cloned().collect()
+}
+
+/// Its word on the command line.
+fn word(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}

@@ -1,0 +1,138 @@
+//! Turns samples into a table or JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde_json::{Map, Value, json};
+
+use super::{Kind, Row, word};
+
+pub struct Report {
+    tasks: u32,
+    machine: String,
+    pub rows: Vec<Figures>,
+}
+
+/// One row's samples, by system. No list of samples is empty.
+pub struct Figures {
+    row: Row,
+    samples: BTreeMap<Kind, Vec<f64>>,
+}
+
+struct Summary {
+    median: f64,
+    min: f64,
+    max: f64,
+}
+
+impl Summary {
+    fn of(samples: &[f64]) -> Self {
+        let mut sorted = samples.to_vec();
+        sorted.sort_by(f64::total_cmp);
+        let last = sorted.len() - 1;
+        let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
+        Self { median, min: sorted[0], max: sorted[last] }
+    }
+}
+
+impl Figures {
+    pub fn new(row: Row) -> Self {
+        Self { row, samples: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, kind: Kind, sample: f64) {
+        self.samples.entry(kind).or_default().push(sample);
+    }
+
+    /// Each peer's median over Muster's: above 1, Muster is ahead.
+    fn ratios(&self) -> Vec<(Kind, f64)> {
+        let Some(own) = self.samples.get(&Kind::Muster) else { return Vec::new() };
+        let peers = self.samples.iter().filter(|(kind, _)| **kind != Kind::Muster);
+        let ratio = |peer| Summary::of(peer).median / Summary::of(own).median;
+        peers.map(|(kind, samples)| (*kind, ratio(samples))).collect()
+    }
+
+    /// By column heading.
+    fn cells(&self) -> Vec<(String, String)> {
+        let figures = self.samples.iter().map(|(kind, samples)| {
+            let Summary { median, min, max } = Summary::of(samples);
+            let [median, min, max] = [median, min, max].map(three_digits);
+            (format!("{kind:?}"), format!("{median} {} ({min}–{max})", self.row.unit()))
+        });
+        let ratios = self.ratios().into_iter();
+        figures
+            .chain(ratios.map(|(kind, r)| (format!("{kind:?} ÷ Muster"), format!("{r:.1}"))))
+            .collect()
+    }
+}
+
+impl Report {
+    pub fn new(tasks: u32) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let kernel = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+        Self { tasks, machine: format!("{cores} cores, Linux {}", kernel.trim()), rows: Vec::new() }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let rows = self.rows.iter().map(|figures| {
+            let systems = figures.samples.iter().map(|(kind, samples)| {
+                let Summary { median, min, max } = Summary::of(samples);
+                (word(kind), json!({"median": median, "min": min, "max": max, "samples": samples}))
+            });
+            let ratios =
+                figures.ratios().into_iter().map(|(kind, ratio)| (word(&kind), json!(ratio)));
+            json!({
+                "row": word(&figures.row),
+                "title": figures.row.title(self.tasks),
+                "unit": figures.row.unit(),
+                "systems": systems.collect::<Map<_, _>>(),
+                "ratios": ratios.collect::<Map<_, _>>(),
+            })
+        });
+        json!({"machine": self.machine, "tasks": self.tasks, "rows": rows.collect::<Vec<_>>()})
+    }
+}
+
+/// A Markdown table.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, figures) in self.rows.iter().enumerate() {
+            let (headings, cells): (Vec<_>, Vec<_>) = figures.cells().into_iter().unzip();
+            if index == 0 {
+                writeln!(f, "| Work | {} |", headings.join(" | "))?;
+                writeln!(f, "| --- |{}", " --- |".repeat(headings.len()))?;
+            }
+            writeln!(f, "| {} | {} |", figures.row.title(self.tasks), cells.join(" | "))?;
+        }
+        write!(f, "\nMedians, with the lowest and highest sample, on {}.", self.machine)
+    }
+}
+
+fn three_digits(value: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().filter(|step| value.abs() < **step).count();
+    format!("{value:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_shows_medians_spread_and_how_far_muster_is_ahead() {
+        let mut figures = Figures::new(Row::Scale);
+        for (own, peer) in [(2.0, 16.0), (0.5, 130.0), (1.0, 12.0), (9.0, 14.0)] {
+            figures.add(Kind::Swarm, peer);
+            figures.add(Kind::Muster, own);
+        }
+        let report = Report { tasks: 100, machine: "a machine".to_owned(), rows: vec![figures] };
+        assert_eq!(
+            report.to_string(),
+            "| Work | Muster | Swarm | Swarm ÷ Muster |\n\
+             | --- | --- | --- | --- |\n\
+             | 0 to 100 containers | 1.50 s (0.500–9.00) | 15.0 s (12.0–130) | 10.0 |\n\
+             \nMedians, with the lowest and highest sample, on a machine."
+        );
+        assert_eq!(report.to_json()["rows"][0]["ratios"], json!({"swarm": 10.0}));
+        assert_eq!(Summary::of(&[3.0, 1.0, 8.0]).median, 3.0);
+    }
+}

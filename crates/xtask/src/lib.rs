@@ -1,0 +1,13 @@
+//! The project's chores, which the Makefile calls and the tests keep working.
+
+pub mod bench;
+pub mod demo;
+pub mod host;
+
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Fails unless test hosts that run `programs` can be made here.
+fn require(programs: &[&str]) -> Result<()> {
+    let missing = muster_lab::missing(programs).join(", ");
+    if missing.is_empty() { Ok(()) } else { Err(format!("this needs {missing}").into()) }
+}
