@@ -56,14 +56,13 @@ impl Row {
     /// Takes one sample, on a new host.
     pub(super) fn measure(self, kind: Kind, options: &Options) -> Result<f64> {
         let mut subject = Subject::new(kind, options);
-        let start = timed(|| subject.start());
-        if self == Self::Start {
-            return start;
+        if self != Self::Start {
+            subject.start()?;
+            subject.load()?;
         }
-        start?;
-        subject.load()?;
         match self {
-            Self::Start | Self::Idle => subject.overhead_at_rest(),
+            Self::Start => timed(|| subject.start()),
+            Self::Idle => subject.overhead_at_rest(),
             Self::Scale => timed(|| subject.run_tasks(options.tasks)),
             Self::PerTask => {
                 let idle = subject.overhead_at_rest()?;

@@ -1,0 +1,112 @@
+//! What works with no node and no root: reading files, and refusing bad ones.
+
+use std::process::Command;
+
+use muster_lab::Output;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{MUSTER, dedent};
+
+/// A folder that holds `stack.yaml`, and no node.
+struct Folder(TempDir);
+
+impl Folder {
+    fn with(stack: impl AsRef<[u8]>) -> Self {
+        let dir = tempfile::Builder::new().prefix("stack").tempdir().unwrap();
+        std::fs::write(dir.path().join("stack.yaml"), stack).unwrap();
+        Self(dir)
+    }
+
+    fn run(&self, arguments: &[&str]) -> Output {
+        let mut command = Command::new(MUSTER);
+        command.args(arguments).current_dir(&self.0).env_clear();
+        command.env("MUSTER_HOST", format!("unix://{}/absent.sock", self.0.path().display()));
+        Output::of(command)
+    }
+}
+
+#[test]
+fn an_invalid_file_gets_every_error_at_once_with_its_place() {
+    let folder = Folder::with(dedent(
+        "
+        services:
+          web:
+            image: localhost/web
+            enviroment: [A=1]
+            stop_grace_period: soon
+            x-muster: {stiky: true}
+        ",
+    ));
+    for command in ["check", "deploy"] {
+        let output = folder.run(&[command, "stack.yaml"]).exits(2);
+        assert_eq!(output.stdout, "");
+        assert!(!output.stderr.contains('\x1b'), "colour went to a pipe: {output}");
+        output
+            .says(&["stack.yaml:4:5", "enviroment: [A=1]", "environment"])
+            .says(&["stack.yaml:5:24", "stop_grace_period: soon"])
+            .says(&["stack.yaml:6:16", "sticky"]);
+    }
+}
+
+#[test]
+fn a_file_is_read_as_its_author_meant_in_every_encoding() {
+    let text = dedent(
+        "
+        services:
+          web:
+            image: localhost/web
+            ports: [22:22]
+            restart: no
+            environment: {COUNTRY: no, NAME: Zoë}
+            secrets: [{source: key, mode: 0440}]
+        secrets:
+          key: {external: true}
+        ",
+    );
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect();
+    for bytes in
+        [text.into(), windows.clone().into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
+    {
+        let bytes: Vec<u8> = bytes;
+        let checked = Folder::with(bytes).run(&["check", "stack.yaml", "--json"]).json();
+        assert_eq!(checked["kind"], "stack");
+        let web = &checked["resolved"]["services"]["web"];
+        assert_eq!(web["ports"][0]["target"], 22);
+        assert_eq!(web["ports"][0]["published"], 22);
+        assert_eq!(web["restart"], "no");
+        assert_eq!(web["environment"], json!({"COUNTRY": "no", "NAME": "Zoë"}));
+        assert_eq!(web["secrets"][0]["mode"], 0o440);
+    }
+}
+
+#[test]
+fn an_absent_secret_file_is_a_warning_in_check_and_an_error_in_deploy() {
+    let folder = Folder::with(
+        "services: {web: {image: localhost/web, secrets: [key]}}\nsecrets: {key: {file: key.pem}}",
+    );
+    let checked = folder.run(&["check", "stack.yaml", "--json"]).json();
+    assert!(checked["warnings"][0].as_str().unwrap().contains("key.pem"), "{checked}");
+    folder.run(&["deploy", "stack.yaml"]).exits(2).says(&["key.pem"]);
+}
+
+#[test]
+fn wrong_usage_exits_2_and_a_silent_node_exits_1() {
+    let folder = Folder::with("services: {web: {image: localhost/web}}");
+    for arguments in [&["frobnicate"][..], &["deploy"], &["scale", "web"], &["check", "absent"]] {
+        assert_eq!(folder.run(arguments).exits(2).stdout, "");
+    }
+    for arguments in [&["ls"][..], &["ps", "--json"], &["deploy", "stack.yaml"]] {
+        assert_eq!(folder.run(arguments).exits(1).says(&["absent.sock"]).stdout, "");
+    }
+    let flag = format!("unix://{}/other.sock", folder.0.path().display());
+    folder.run(&["ls", "--host", &flag]).exits(1).says(&["other.sock"]);
+}
+
+#[test]
+fn the_example_draws_no_warning() {
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/counter/compose.yaml");
+    let checked = Folder::with("").run(&["check", example, "--json"]).json();
+    assert_eq!(checked["warnings"], json!([]));
+}
