@@ -1,0 +1,93 @@
+//! A task's namespace: making it, and connecting from inside it.
+//!
+//! Invariant: the router sends an address's packets to the newest namespace made for it, and
+//! accepts that source from no other. So an older one may linger, and nothing needs detaching:
+//! its links and routes go when it does.
+
+use std::{
+    fs::File,
+    io,
+    net::SocketAddr,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use netlink_packet_route::address::AddressScope;
+use tokio::net::{TcpSocket, TcpStream};
+
+use crate::{
+    TaskNetwork,
+    dns::RESOLVER,
+    kernel::{
+        links::{Links, Pair, Route},
+        namespace::{self, within},
+    },
+    task::Interface,
+};
+
+const SETTINGS: [(&str, &str); 5] = [
+    // The resolver's address is a loopback one, and is reached over a link.
+    ("ipv4/conf/default/route_localnet", "1"),
+    // The router filters sources, and its ICMP errors arrive by any link.
+    ("ipv4/conf/all/rp_filter", "0"),
+    ("ipv4/conf/default/rp_filter", "0"),
+    // Images count on these two, which Docker sets: any user may listen on port 80, and ping.
+    ("ipv4/ip_unprivileged_port_start", "0"),
+    ("ipv4/ping_group_range", "0 2147483647"),
+];
+
+pub(crate) fn attach(router: &OwnedFd, task: &TaskNetwork) -> io::Result<OwnedFd> {
+    within(router, || {
+        let mut outside = Links::open()?;
+        let namespace = namespace::enter_new()?;
+        let mut inside = Links::open()?;
+        SETTINGS.iter().try_for_each(|(name, value)| namespace::set(name, value))?;
+        namespace::disable_ipv6("default")?;
+        inside.set_up("lo", None)?;
+        for interface in &task.interfaces {
+            let link = connect(&mut outside, &mut inside, namespace.as_fd(), interface)?;
+            let via = Some(interface.gateway);
+            if interface.default_route {
+                inside.set_route(&Route { link, via, ..Route::default() })?;
+            }
+            if task.main_interface() == Some(interface) {
+                let (to, source) = (RESOLVER.into(), Some(interface.address.addr()));
+                inside.set_route(&Route { to, link, via, source, local_table: true })?;
+            }
+        }
+        Ok(namespace)
+    })
+}
+
+/// Returns the index of the task's end.
+fn connect(
+    outside: &mut Links,
+    inside: &mut Links,
+    namespace: BorrowedFd,
+    interface: &Interface,
+) -> io::Result<u32> {
+    let address = interface.address.addr();
+    outside.add_pair(&Pair {
+        name: &format!("t{:08x}-%d", address.to_bits()),
+        up: true,
+        peer_name: &interface.name,
+        peer_namespace: namespace,
+        mac: interface.mac,
+        mtu: interface.mtu,
+    })?;
+    inside.set_up(&interface.name, None)?;
+    let link = inside.get(&interface.name)?;
+    let peer = link.peer.ok_or_else(|| io::Error::other("the kernel named no peer for a veth"))?;
+    inside.ensure_address(link.index, interface.address, AddressScope::Universe)?;
+    outside.set_route(&Route { to: address.into(), link: peer, ..Route::default() })?;
+    outside.settle(peer)?;
+    Ok(link.index)
+}
+
+/// Connects to `address` from inside the network namespace of process `pid`.
+pub async fn connect_in(pid: u32, address: SocketAddr) -> io::Result<TcpStream> {
+    let open = move || {
+        let namespace = File::open(format!("/proc/{pid}/ns/net"))?;
+        within(namespace, if address.is_ipv4() { TcpSocket::new_v4 } else { TcpSocket::new_v6 })
+    };
+    tokio::task::spawn_blocking(open).await??.connect(address).await
+}

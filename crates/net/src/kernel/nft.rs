@@ -1,0 +1,136 @@
+//! nftables: changed through the `nft` program, looked at through netlink.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, Write},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use netlink_packet_core::{DefaultNla, NLM_F_DUMP};
+use netlink_sys::protocols::NETLINK_NETFILTER;
+use rustix::{
+    fs::{MemfdFlags, memfd_create},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+
+use super::{
+    netlink::{Netlink, attribute, bytes_of, fixed, text},
+    wait_readable,
+};
+
+/// Loading every port of both protocols takes a few seconds.
+const RUN_TIME_MAX: Duration = Duration::from_secs(120);
+
+/// `nft` repeats the line that it refuses, which may hold thousands of elements.
+const OUTPUT_BYTES_MAX: u64 = 2048;
+
+const GET_TABLE: u16 = 10 << 8 | 1;
+const GET_CHAIN: u16 = 10 << 8 | 4;
+const GET_RULE: u16 = 10 << 8 | 7;
+const FAMILY_INET: u8 = 1;
+const FAMILY_IP: u8 = 2;
+const TABLE_NAME: u16 = 1;
+const CHAIN_NAME: u16 = 3;
+const CHAIN_HOOK: u16 = 4;
+const CHAIN_POLICY: u16 = 5;
+const HOOK_NUMBER: u16 = 1;
+const HOOK_FORWARD: u32 = 2;
+const POLICY_DROP: u32 = 0;
+
+/// Looks in `PATH`, and where root's programs are, which a service's `PATH` may lack.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
+    folders.map(|folder| folder.join(name)).find(|path| path.is_absolute() && path.is_file())
+}
+
+/// Commits `script` as one transaction, in the calling thread's namespace. The inner error is
+/// what `nft` said.
+pub fn commit(nft: &Path, script: &str) -> io::Result<Result<(), String>> {
+    let (succeeded, output) = run(Command::new(nft).args(["-f", "-"]), script)?;
+    Ok(if succeeded { Ok(()) } else { Err(output) })
+}
+
+/// Files stand in for pipes, so that the program never gets half a script from a daemon that died.
+fn run(command: &mut Command, input: &str) -> io::Result<(bool, String)> {
+    let scratch = || memfd_create("nft", MemfdFlags::CLOEXEC).map(File::from);
+    let (mut stdin, mut output) = (scratch()?, scratch()?);
+    stdin.write_all(input.as_bytes())?;
+    stdin.rewind()?;
+    command.stdin(stdin).stdout(output.try_clone()?).stderr(Stdio::from(output.try_clone()?));
+    let mut child = command.spawn()?;
+    let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())
+        .map_err(io::Error::from)
+        .and_then(|handle| wait_readable(handle, RUN_TIME_MAX));
+    if ended.is_err() {
+        child.kill()?;
+    }
+    let status = child.wait()?;
+    ended?;
+    let mut said = Vec::new();
+    output.rewind()?;
+    output.take(OUTPUT_BYTES_MAX).read_to_end(&mut said)?;
+    Ok((status.success(), String::from_utf8_lossy(&said).trim().to_owned()))
+}
+
+/// The rules of the namespace where it was opened.
+pub struct Ruleset(Netlink);
+
+impl Ruleset {
+    pub fn open() -> io::Result<Self> {
+        Netlink::open(NETLINK_NETFILTER).map(Self)
+    }
+
+    pub fn has_table(&mut self, table: &str) -> io::Result<bool> {
+        Ok(self.count(GET_TABLE, table)? > 0)
+    }
+
+    pub fn rule_count(&mut self, table: &str) -> io::Result<usize> {
+        self.count(GET_RULE, table)
+    }
+
+    fn count(&mut self, kind: u16, table: &str) -> io::Result<usize> {
+        let filter = DefaultNla::new(TABLE_NAME, [table.as_bytes(), &[0]].concat());
+        let body = [&[FAMILY_IP, 0, 0, 0], &bytes_of(&filter)[..]].concat();
+        let mut count = 0;
+        self.0.request(kind, NLM_F_DUMP, &body, |reply| {
+            let name = reply.get(4..).and_then(|attributes| text(attributes, TABLE_NAME));
+            count += usize::from(name == Some(table.as_bytes()));
+        })?;
+        Ok(count)
+    }
+
+    /// Names the chains that drop forwarded IPv4 packets unless a rule of theirs allows them.
+    pub fn forward_blockers(&mut self) -> io::Result<Vec<String>> {
+        let mut found = Vec::new();
+        self.0.request(GET_CHAIN, NLM_F_DUMP, &[0; 4], |reply| found.extend(blocker(reply)))?;
+        // Asking iptables about a table that is not loaded would load it.
+        let legacy = std::fs::read_to_string("/proc/thread-self/net/ip_tables_names");
+        if legacy.is_ok_and(|tables| tables.lines().any(|table| table == "filter"))
+            && let Some(iptables) = find_program("iptables-legacy")
+            && let Ok((true, rules)) = run(Command::new(iptables).args(["-S", "FORWARD"]), "")
+            && rules.starts_with("-P FORWARD DROP")
+        {
+            found.push("chain FORWARD of iptables-legacy".to_owned());
+        }
+        Ok(found)
+    }
+}
+
+fn blocker(reply: &[u8]) -> Option<String> {
+    let (header, chain) = reply.split_at_checked(4)?;
+    let family = match header[0] {
+        FAMILY_INET => "inet",
+        FAMILY_IP => "ip",
+        _ => return None,
+    };
+    let (table, name) = (text(chain, TABLE_NAME)?, text(chain, CHAIN_NAME)?);
+    let hook = u32::from_be_bytes(fixed(attribute(chain, CHAIN_HOOK)?, HOOK_NUMBER)?);
+    // firewalld rejects with a last rule, not with its policy.
+    let drops = u32::from_be_bytes(fixed(chain, CHAIN_POLICY)?) == POLICY_DROP
+        || (table, name) == (b"firewalld", b"filter_FORWARD");
+    let (table, name) = (table.escape_ascii(), name.escape_ascii());
+    (hook == HOOK_FORWARD && drops).then(|| format!("chain {name} of table {family} {table}"))
+}

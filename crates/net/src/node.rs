@@ -1,0 +1,152 @@
+//! A node's network, from its creation or adoption to its tear-down.
+//!
+//! Invariant: dropping a [`NodeNetwork`] changes nothing that tasks use; only [`tear_down`] does.
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    os::{fd::OwnedFd, unix::fs::DirBuilderExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use muster_model::task::PublishedPort;
+use rustix::io::Errno;
+
+use crate::{
+    NetError, TaskNetwork, Wanted,
+    attach::attach,
+    dns::{self, Helper},
+    error::Context,
+    forwarding,
+    kernel::{conntrack, links::Links, namespace, tolerate},
+    router::Router,
+    rules::{self, Rules},
+    site::{self, Block, ROUTER, Site},
+    wanted::Port,
+};
+
+#[derive(Clone)]
+pub struct NetConfig {
+    /// A directory on a tmpfs. The network's files go in `net/` below it.
+    pub run_dir: PathBuf,
+    pub helper: HelperCommand,
+    /// Called with the pid of each new helper, so that it can be moved out of the daemon's cgroup.
+    pub on_helper_spawn: Arc<dyn Fn(u32) -> io::Result<()> + Send + Sync>,
+}
+
+/// How to run [`dns_helper_main`](crate::dns_helper_main), which must be given the arguments that
+/// are added after these.
+#[derive(Clone, Debug)]
+pub struct HelperCommand {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+}
+
+/// A handle to the node's network. Every call may block.
+#[derive(Clone)]
+pub struct NodeNetwork(Arc<Shared>);
+
+struct Shared {
+    router: Router,
+    warnings: Vec<String>,
+    state: Mutex<State>,
+}
+
+struct State {
+    rules: Rules,
+    helper: Helper,
+}
+
+impl NodeNetwork {
+    /// Creates the network, or adopts it with its rules and names as they are.
+    pub fn open(config: NetConfig) -> Result<Self, NetError> {
+        let warnings = rules::survey_host()?;
+        let nft = rules::find_nft()?;
+        let site = Site::of(&config.run_dir)?;
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&site.dir);
+        made.to(format_args!("make {}", site.dir.display()))?;
+        if namespace::pinned(&site.dir.join(ROUTER)).to("open the router's namespace")?.is_none() {
+            // Any helper listens in a router that is gone.
+            dns::stop_helper(&site.dir)?;
+        }
+
+        let router = Router::open(site)?;
+        router.ensure_link()?;
+        let mut rules = Rules::open(nft, &router);
+        if router.adopted {
+            rules.audit(&router)?;
+        } else {
+            rules.converge(&router)?;
+        }
+        let helper = Helper::new(router.site.dir.clone(), config);
+        helper.ensure_running()?;
+        let state = Mutex::new(State { rules, helper });
+        Ok(Self(Arc::new(Shared { router, warnings, state })))
+    }
+
+    /// What `open` saw on the host that will get in the way, each as a sentence with its remedy.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// Returns once the rules and the names are in force. After an error, `repair` tries again.
+    pub fn apply(&self, wanted: &Wanted) -> Result<(), NetError> {
+        let State { rules, helper } = &mut *self.state()?;
+        rules.want(&wanted.traffic);
+        helper.want(&wanted.zone);
+        rules.converge(&self.0.router).and(helper.converge())
+    }
+
+    /// Puts back what was lost: the link, a table, the helper. It also opens a port that is no
+    /// longer taken. Where all is well it starts no program and changes nothing.
+    pub fn repair(&self) -> Result<(), NetError> {
+        let State { rules, helper } = &mut *self.state()?;
+        let router = &self.0.router;
+        let tables = rules.audit(router).and_then(|()| rules.converge(router));
+        tables.and(router.ensure_link()).and(helper.converge())
+    }
+
+    /// Makes a namespace for a task that is not `on_host`. It lasts as long as the descriptor or
+    /// a process in it. The newest namespace for an address gets its traffic, so never attach a
+    /// running task again. Apply a [`Wanted`] that has the task before starting it.
+    pub fn attach(&self, task: &TaskNetwork) -> Result<OwnedFd, NetError> {
+        attach(&self.0.router.namespace, task).to("make the task's network interfaces")
+    }
+
+    /// Give it a task's host-mode ports and its service's `Endpoint::ports`. A taken port is left
+    /// to its program: `apply` succeeds without it.
+    pub fn check_ports(&self, ports: &[PublishedPort]) -> Result<(), NetError> {
+        let ports = ports.iter().map(Port::try_from).collect::<Result<Vec<_>, _>>()?;
+        if ports.is_empty() { Ok(()) } else { self.state()?.rules.check_ports(&ports) }
+    }
+
+    /// Fails after tear-down, which a late call would otherwise undo.
+    fn state(&self) -> Result<MutexGuard<'_, State>, NetError> {
+        let state = self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
+        fs::metadata(&self.0.router.site.dir).to("use a network that was torn down")?;
+        Ok(state)
+    }
+}
+
+/// Undoes whatever part of a node's network exists. Call it once no other call is under way, and
+/// before the run directory is unmounted.
+pub fn tear_down(run_dir: &Path) -> Result<(), NetError> {
+    let site = Site::of(run_dir)?;
+    let helper = dns::stop_helper(&site.dir);
+    // The table guards the link and what was borrowed, so it goes after them.
+    let link = Links::open().and_then(|mut links| links.delete(&site.name));
+    link.to(format_args!("remove the link {}", site.name))?;
+    forwarding::give_back(&site)?;
+    rules::remove_host_table(&site.name)?;
+    if let Some(Block(block)) = site::load(&site.dir.join(Block::FILE)) {
+        rules::report_flows(conntrack::forget(|flow| {
+            block.contains(flow.source.ip()) || block.contains(flow.new_destination.ip())
+        }));
+    }
+    namespace::unpin(&site.dir.join(ROUTER)).to("release the router's namespace")?;
+    // The files are how another attempt finds the helper.
+    helper?;
+    let removed = tolerate(Errno::NOENT, fs::remove_dir_all(&site.dir));
+    removed.to(format_args!("remove {}", site.dir.display()))
+}

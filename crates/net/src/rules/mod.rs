@@ -1,0 +1,234 @@
+//! Keeps the node's two tables equal to what is wanted.
+//!
+//! Invariant: the record on file is what the kernel holds, unless a marker beside it says that a
+//! change was under way. So the next daemon changes only what differs.
+
+mod layout;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::{
+    fs, io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
+
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use self::{layout::Layout, table::Table};
+use crate::{
+    NetError,
+    error::Context,
+    forwarding::Borrowed,
+    kernel::{
+        conntrack, is,
+        links::Links,
+        listeners::Listeners,
+        namespace::{self, within},
+        nft::{self, Ruleset},
+    },
+    router::Router,
+    site::{self, PREFIX},
+    wanted::{Port, Traffic},
+};
+
+const RECORD: &str = "rules";
+const MARKER: &str = "rules.changing";
+
+/// These exist once a rule has made the kernel load conntrack.
+const CONNTRACK_SETTINGS: [(&str, &str); 3] = [
+    // A half-closed connection waits for its reply for an hour, not a minute.
+    ("netfilter/nf_conntrack_tcp_timeout_close_wait", "3600"),
+    ("netfilter/nf_conntrack_tcp_timeout_fin_wait", "3600"),
+    // A segment outside the window is for the two ends to judge.
+    ("netfilter/nf_conntrack_tcp_be_liberal", "1"),
+];
+
+pub(crate) struct Rules {
+    nft: PathBuf,
+    /// Absent while an adopted router's rules are unknown, and so are left alone.
+    wanted: Option<Traffic>,
+    record: Record,
+    /// What the host's table guards. Absent until this daemon has made the tables.
+    borrowed: Option<Borrowed>,
+}
+
+/// A table is absent when what the kernel holds is not known.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    layout: Layout,
+    host: Option<Table>,
+    router: Option<Table>,
+}
+
+impl Rules {
+    /// Changes no rule.
+    pub fn open(nft: PathBuf, router: &Router) -> Self {
+        let dir = &router.site.dir;
+        let found = site::load::<Record>(&dir.join(RECORD));
+        let found = found.filter(|record| router.adopted && record.layout.block == router.block);
+        let wanted = match &found {
+            Some(record) => Some(record.layout.traffic.clone()),
+            None => (!router.adopted).then(Traffic::default),
+        };
+        let empty = || Record { layout: Layout::empty(router.block), host: None, router: None };
+        let mut record = found.unwrap_or_else(empty);
+        if dir.join(MARKER).exists() {
+            (record.host, record.router) = (None, None);
+        }
+        Self { nft, wanted, record, borrowed: None }
+    }
+
+    pub fn want(&mut self, traffic: &Traffic) {
+        self.wanted = Some(traffic.clone());
+    }
+
+    pub fn check_ports(&self, ports: &[Port]) -> Result<(), NetError> {
+        let listeners = self.listeners_for(ports)?;
+        self.record.layout.check(ports, |port| listeners.hold(port))
+    }
+
+    /// Forgets a table that has lost or gained a rule, so that `converge` replaces it.
+    pub fn audit(&mut self, router: &Router) -> Result<(), NetError> {
+        let name = &router.site.name;
+        let count = || Ruleset::open()?.rule_count(name);
+        let counts = [count(), within(&router.namespace, count)];
+        for (table, count) in
+            [&mut self.record.host, &mut self.record.router].into_iter().zip(counts)
+        {
+            let count = count.to("look at the node's rules")?;
+            if table.take_if(|table| table.rule_count() != count).is_some() {
+                tracing::warn!("table {name} was changed by another program; putting it back");
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs `nft` only for a table that differs.
+    pub fn converge(&mut self, router: &Router) -> Result<(), NetError> {
+        let Some(wanted) = &self.wanted else { return Ok(()) };
+        let listeners = self.listeners_for(wanted.ports.keys())?;
+        let layout = self.record.layout.next(wanted, |port| listeners.hold(port));
+        let borrowed = Borrowed::survey(&router.site)?;
+        let known = self.record.host.is_some() && self.record.router.is_some();
+        if !known || layout != self.record.layout || self.borrowed.as_ref() != Some(&borrowed) {
+            self.borrowed = None;
+            self.change(router, layout, &borrowed)?;
+        }
+        self.borrowed.insert(borrowed).switch_on()
+    }
+
+    fn change(
+        &mut self,
+        router: &Router,
+        layout: Layout,
+        borrowed: &Borrowed,
+    ) -> Result<(), NetError> {
+        let (dir, name) = (&router.site.dir, &router.site.name);
+        let (host_known, router_known) = (self.record.host.is_some(), self.record.router.is_some());
+        fs::write(dir.join(MARKER), "").to("mark the rules as changing")?;
+        // The router comes first, so that it knows a port by the time the host sends it any.
+        let table = text::router_table(&layout);
+        commit(&self.nft, &router.namespace, name, &mut self.record.router, table)?;
+        let host = namespace::current().to("open the host's namespace")?;
+        let table = text::host_table(name, &layout, borrowed);
+        commit(&self.nft, &host, name, &mut self.record.host, table)?;
+        if !router_known {
+            let set = || CONNTRACK_SETTINGS.iter().try_for_each(|(k, v)| namespace::set(k, v));
+            within(&router.namespace, set).to("set the router's connection timeouts")?;
+        }
+
+        let old = &self.record.layout;
+        if !router_known || layout.strands_flows_of(old) {
+            report_flows(within(&router.namespace, || conntrack::forget(layout.stale_in_router())));
+        }
+        if !host_known || !layout.udp_entrances().eq(old.udp_entrances()) {
+            let own = Links::open().and_then(|mut links| links.addresses());
+            report_flows(own.and_then(|own| conntrack::forget(|f| layout.stale_on_host(&own, f))));
+        }
+        self.record.layout = layout;
+        site::save(&dir.join(RECORD), &self.record)?;
+        fs::remove_file(dir.join(MARKER)).to("mark the rules as settled")
+    }
+
+    /// Looks at the host only if one of `ports` is not open yet.
+    fn listeners_for<'a>(
+        &self,
+        ports: impl IntoIterator<Item = &'a Port>,
+    ) -> Result<Listeners, NetError> {
+        if ports.into_iter().all(|port| self.record.layout.doors.contains_key(port)) {
+            return Ok(Listeners::default());
+        }
+        Listeners::read().to("list the host's listening ports")
+    }
+}
+
+fn commit(
+    nft: &Path,
+    namespace: &OwnedFd,
+    name: &str,
+    held: &mut Option<Table>,
+    table: Table,
+) -> Result<(), NetError> {
+    let run = |script: String| within(namespace, || nft::commit(nft, &script)).to("run nft");
+    let changed = match held.take().and_then(|old| table.difference(name, &old)) {
+        Some(script) if script.is_empty() => true,
+        Some(script) => run(script)?
+            .inspect_err(|said| tracing::warn!("replacing table {name}, which has drifted: {said}"))
+            .is_ok(),
+        None => false,
+    };
+    if !changed {
+        run(table.replacement(name))?.map_err(NetError::RulesRefused)?;
+    }
+    *held = Some(table);
+    Ok(())
+}
+
+/// The rules are right even so, and a stale flow ends once it pauses.
+pub(crate) fn report_flows(result: io::Result<()>) {
+    if let Err(error) = result {
+        tracing::warn!("cannot clear stale flows, which needs nf_conntrack_netlink: {error}");
+    }
+}
+
+pub(crate) fn find_nft() -> Result<PathBuf, NetError> {
+    nft::find_program("nft").ok_or(NetError::NftMissing)
+}
+
+/// Checks that the kernel has nftables, and says which of the host's rules will get in the way.
+pub(crate) fn survey_host() -> Result<Vec<String>, NetError> {
+    let blockers = match Ruleset::open().and_then(|mut rules| rules.forward_blockers()) {
+        Err(error) if is(Errno::PERM, &error) => return Err(NetError::NotPermitted),
+        Err(error) if lacks_nftables(&error) => {
+            return Err(NetError::KernelLacks { feature: "nf_tables" });
+        }
+        blockers => blockers.to("look at the host's firewall")?,
+    };
+    let warn = |chain| {
+        format!(
+            "{chain} drops forwarded packets, so tasks have no way out and other machines cannot \
+             reach published ports, unless it accepts what comes from or goes to the interfaces \
+             `{PREFIX}*`; docs/networking.md has the commands"
+        )
+    };
+    Ok(blockers.into_iter().map(warn).collect())
+}
+
+pub(crate) fn remove_host_table(name: &str) -> Result<(), NetError> {
+    let exists = match Ruleset::open().and_then(|mut rules| rules.has_table(name)) {
+        Err(error) if lacks_nftables(&error) => false,
+        exists => exists.to("look at the host's rules")?,
+    };
+    if !exists {
+        return Ok(());
+    }
+    nft::commit(&find_nft()?, &table::removal(name)).to("run nft")?.map_err(NetError::RulesRefused)
+}
+
+fn lacks_nftables(error: &io::Error) -> bool {
+    [Errno::PROTONOSUPPORT, Errno::OPNOTSUPP, Errno::INVAL].iter().any(|&errno| is(errno, error))
+}
