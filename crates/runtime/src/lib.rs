@@ -1,1 +1,33 @@
-//! Runs tasks: the shim and the drivers.
+//! Runs tasks: containers and plain processes, each under a shim that outlives the agent.
+//!
+//! A start goes one way. `blueprint` turns a spec into every choice that the
+//! kernel will be told; `helper::spawner` forks a shim; the shim forks the task,
+//! and `child` builds its surroundings and executes its command. What a later
+//! agent needs to know is in `record`.
+
+mod blueprint;
+mod cgroup;
+mod child;
+mod error;
+mod helper;
+mod host;
+mod launch;
+mod layout;
+mod logs;
+mod provision;
+mod record;
+mod runtime;
+mod seccomp;
+mod sys;
+mod teardown;
+mod volume;
+
+pub use crate::{
+    error::RuntimeError,
+    helper::{client::helper_command, spawner::spawner_main},
+    launch::{GrantedFile, Launch},
+    record::{Ended, Found, Started},
+    runtime::{ExecOutput, Runtime, RuntimeConfig},
+    teardown::{stop_all, tear_down},
+    volume::{VolumeInfo, Volumes},
+};

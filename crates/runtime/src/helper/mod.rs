@@ -1,0 +1,8 @@
+//! The processes that stand between the agent and its tasks, and how it talks to them.
+
+pub(crate) mod client;
+mod exec;
+mod output;
+pub(crate) mod protocol;
+mod shim;
+pub(crate) mod spawner;

@@ -1,0 +1,35 @@
+//! What the agent hands over to have a task run.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use muster_image::Image;
+use muster_model::{
+    content::{ContentKind, Payload},
+    id::TaskId,
+    image::ImageRef,
+    spec::{FileGrant, TaskSpec},
+};
+
+#[derive(Clone)]
+pub struct Launch {
+    pub id: TaskId,
+    /// With templates expanded, `secret_env` merged into `env`, and the image's stop signal filled in.
+    pub spec: TaskSpec,
+    /// Absent for the process driver.
+    pub image: Option<Arc<Image>>,
+    /// The image of each `MountSource::Image`.
+    pub mounted_images: BTreeMap<ImageRef, Arc<Image>>,
+    pub files: Vec<GrantedFile>,
+    /// The text of a container's `/etc/hosts`.
+    pub hosts: String,
+    /// The text of a container's `/etc/resolv.conf`.
+    pub resolv_conf: String,
+}
+
+/// A secret or config, with the bytes that this task gets.
+#[derive(Clone, Debug)]
+pub struct GrantedFile {
+    pub kind: ContentKind,
+    pub grant: FileGrant,
+    pub data: Payload,
+}

@@ -1,0 +1,120 @@
+//! Reads a task's records in order, across rotation, while they are being written.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use flate2::read::GzDecoder;
+use muster_model::{
+    log::{LogQuery, LogRecord},
+    time::Timestamp,
+};
+
+use super::{compressed_path, file_numbers, plain_path};
+use crate::layout::absent_is_none;
+
+/// Far more than a record of escapes with its attributes; a longer line is damage.
+const LINE_BYTES_MAX: u64 = 1 << 20;
+
+type Lines = BufReader<Box<dyn Read + Send>>;
+
+pub(crate) struct LogReader {
+    dir: PathBuf,
+    since: Option<Timestamp>,
+    /// The file being read; 0 before the first.
+    number: u64,
+    lines: Option<Lines>,
+    /// The start of a line whose end is not written yet.
+    line: Vec<u8>,
+    /// Lines to pass over before the tail begins.
+    skip: u64,
+}
+
+impl LogReader {
+    pub fn open(dir: PathBuf, query: LogQuery) -> io::Result<Self> {
+        let mut reader =
+            Self { dir, since: query.since, number: 0, lines: None, line: Vec::new(), skip: 0 };
+        let Some(mut wanted) = query.tail else { return Ok(reader) };
+        for number in file_numbers(&reader.dir)?.into_iter().rev() {
+            let count = count_lines(&reader.dir, number)?;
+            if count >= wanted {
+                reader.lines = open(&reader.dir, number)?;
+                reader.number = number;
+                reader.skip = if reader.lines.is_some() { count - wanted } else { 0 };
+                break;
+            }
+            wanted -= count;
+        }
+        Ok(reader)
+    }
+
+    /// Up to `count_max` further records. None means that there are no more for now.
+    pub fn read(&mut self, count_max: usize) -> io::Result<Vec<LogRecord>> {
+        let mut records = Vec::new();
+        while records.len() < count_max && self.next_line()? {
+            if self.skip > 0 {
+                self.skip -= 1;
+            } else if let Ok(record) = serde_json::from_slice::<LogRecord>(&self.line) {
+                // A line that does not parse is what a full disk or a power cut left of a record.
+                records
+                    .extend(self.since.is_none_or(|since| record.time >= since).then_some(record));
+            }
+            self.line.clear();
+        }
+        Ok(records)
+    }
+
+    /// Whether `self.line` now holds a whole line.
+    fn next_line(&mut self) -> io::Result<bool> {
+        loop {
+            if self.fill_line()? {
+                return Ok(true);
+            }
+            let Some(next) =
+                file_numbers(&self.dir)?.into_iter().find(|number| *number > self.number)
+            else {
+                return Ok(false);
+            };
+            // The file may have grown between our reaching its end and its successor's creation.
+            if self.fill_line()? {
+                return Ok(true);
+            }
+            self.line.clear();
+            self.lines = open(&self.dir, next)?;
+            self.number = next;
+        }
+    }
+
+    fn fill_line(&mut self) -> io::Result<bool> {
+        let Some(lines) = &mut self.lines else { return Ok(false) };
+        lines.take(LINE_BYTES_MAX - self.line.len() as u64).read_until(b'\n', &mut self.line)?;
+        Ok(self.line.ends_with(b"\n") || self.line.len() as u64 >= LINE_BYTES_MAX)
+    }
+}
+
+/// `None` if the file has been rotated away.
+fn open(dir: &Path, number: u64) -> io::Result<Option<Lines>> {
+    let source: Option<Box<dyn Read + Send>> =
+        match absent_is_none(File::open(plain_path(dir, number)))? {
+            Some(file) => Some(Box::new(file)),
+            None => absent_is_none(File::open(compressed_path(dir, number)))?
+                .map(|file| Box::new(GzDecoder::new(file)) as _),
+        };
+    Ok(source.map(BufReader::new))
+}
+
+fn count_lines(dir: &Path, number: u64) -> io::Result<u64> {
+    let Some(mut lines) = open(dir, number)? else { return Ok(0) };
+    let mut count = 0;
+    loop {
+        let chunk = lines.fill_buf()?;
+        let length = chunk.len();
+        if length == 0 {
+            return Ok(count);
+        }
+        count += chunk.iter().filter(|byte| **byte == b'\n').count() as u64;
+        lines.consume(length);
+    }
+}

@@ -1,0 +1,92 @@
+//! What a shim leaves for whichever agent looks next.
+//!
+//! Shims of an older release may still be running, so these files only ever gain
+//! fields with defaults.
+//!
+//! Invariant: `attempted` exists before the task's process does, so a task is
+//! never taken for one that has not started.
+
+use std::{fs, path::PathBuf, time::SystemTime};
+
+use muster_model::{task::Exit, time::Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    error::{Doing, Result},
+    layout::{TaskPaths, absent_is_none},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Started {
+    pub pid: u32,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ended {
+    /// Absent if it never ran, or was lost with its shim or in a reboot.
+    pub exit: Option<Exit>,
+    pub at: Timestamp,
+    /// Whether it had been asked to stop.
+    pub stopped: bool,
+    #[serde(default)]
+    pub started: Option<Started>,
+    /// Why its command could not be started.
+    #[serde(default)]
+    pub error: Option<String>,
+}
+
+impl Ended {
+    pub(crate) fn lost() -> Self {
+        Self { exit: None, at: now(), stopped: false, started: None, error: None }
+    }
+}
+
+/// The condition of a task that has files on this node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found {
+    NeverStarted,
+    Running(Started),
+    Ended(Ended),
+}
+
+pub(crate) fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+fn attempted(paths: &TaskPaths) -> PathBuf {
+    paths.kept.join("attempted")
+}
+
+/// The copy on the tmpfs survives a full disk, and the one on disk a reboot.
+fn ended(paths: &TaskPaths) -> [PathBuf; 2] {
+    [&paths.live, &paths.kept].map(|dir| dir.join("ended.json"))
+}
+
+/// Forgets an earlier run of the task, and notes that a new one begins.
+pub(crate) fn begin(paths: &TaskPaths) -> Result<()> {
+    let forget = || {
+        ended(paths)
+            .into_iter()
+            .try_for_each(|path| absent_is_none(fs::remove_file(path)).map(drop))
+    };
+    forget()
+        .and_then(|()| fs::write(attempted(paths), ""))
+        .doing_with(|| format!("write in {}", paths.kept.display()))
+}
+
+pub(crate) fn was_attempted(paths: &TaskPaths) -> bool {
+    attempted(paths).exists()
+}
+
+/// A failure is not reported: the task then reads as lost.
+pub(crate) fn write_ended(paths: &TaskPaths, record: &Ended) {
+    let Ok(json) = serde_json::to_vec(record) else { return };
+    for path in ended(paths) {
+        let _ = fs::write(path, &json);
+    }
+}
+
+pub(crate) fn read_ended(paths: &TaskPaths) -> Option<Ended> {
+    ended(paths).into_iter().find_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok())
+}

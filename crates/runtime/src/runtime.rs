@@ -1,0 +1,318 @@
+//! The steps that the agent takes with a task. Each can be repeated safely.
+
+use std::{
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::{UnixListener, UnixStream as StdUnixStream},
+    },
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use muster_model::{
+    id::TaskId,
+    log::{LogQuery, LogRecord},
+    spec::{Hook, Signal},
+    task::Exit,
+    time::Span,
+};
+use serde::de::DeserializeOwned;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixStream, unix::pipe},
+    sync::mpsc,
+    time::timeout,
+};
+
+use crate::{
+    blueprint::{Blueprint, Source},
+    cgroup::Subtree,
+    error::{Doing, Result, RuntimeError},
+    helper::{
+        client::{self, START_TIMEOUT, Spawner},
+        protocol::{self, ExecRequest, Greeting, Spawn},
+    },
+    host,
+    launch::Launch,
+    layout::{Layout, TaskPaths, absent_is_none, remove_tree},
+    logs,
+    provision::Provisioner,
+    record::{self, Ended, Found, Started},
+    volume::Volumes,
+};
+
+/// What Docker keeps of a health check's output.
+const EXEC_OUTPUT_BYTES_MAX: u64 = 4096;
+
+/// No helper's line is longer.
+const LINE_BYTES_MAX: u64 = 1024;
+
+pub struct RuntimeConfig {
+    pub data_dir: PathBuf,
+    /// What a task gets when it mounts `/var/run/docker.sock`.
+    pub docker_socket: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExecOutput {
+    /// Absent if it ran out of time.
+    pub exit: Option<Exit>,
+    /// The start of what it wrote to either stream.
+    pub output: String,
+}
+
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    node: Provisioner,
+    spawner: Mutex<Option<Spawner>>,
+}
+
+impl Runtime {
+    /// Blocks. Tasks that an earlier run started are left running.
+    pub fn open(config: RuntimeConfig) -> Result<Self> {
+        host::check_privileges()?;
+        let layout = Layout::new(
+            config
+                .data_dir
+                .canonicalize()
+                .doing_with(|| format!("open {}", config.data_dir.display()))?,
+        );
+        host::check_kernel(&layout.data_dir)?;
+        host::ensure_directories(&layout)?;
+        let cgroups = Subtree::ensure(&layout)?;
+        let volumes = Volumes::new(layout.volumes());
+        for id in layout.task_ids().doing("list the tasks")? {
+            for mount in
+                Blueprint::load(&layout.task(id)).into_iter().flat_map(|blueprint| blueprint.mounts)
+            {
+                if let Source::Volume { name: Some(name), .. } = mount.source {
+                    volumes.adopt(id, &name);
+                }
+            }
+        }
+        let node = Provisioner { layout, cgroups, volumes, docker_socket: config.docker_socket };
+        Ok(Self(Arc::new(Shared { node, spawner: Mutex::default() })))
+    }
+
+    /// A tmpfs that only root can enter, and that lasts until `tear_down` or a reboot.
+    pub fn run_dir(&self) -> &Path {
+        &self.0.node.layout.run
+    }
+
+    /// Moves a helper out of the daemon's cgroup, so that stopping the daemon's unit spares it.
+    pub fn shelter(&self, pid: u32) -> Result<()> {
+        self.0.node.cgroups.shelter(pid)
+    }
+
+    pub fn volumes(&self) -> &Volumes {
+        &self.0.node.volumes
+    }
+
+    /// Every task that has files on this node.
+    pub async fn adopt(&self) -> Result<Vec<(TaskId, Found)>> {
+        let mut all = Vec::new();
+        for id in self.0.node.layout.task_ids().doing("list the tasks")? {
+            all.push((id, self.find(id).await?));
+        }
+        Ok(all)
+    }
+
+    /// Checks that the task could start here, and readies its volumes.
+    pub async fn prepare(&self, launch: &Launch) -> Result<()> {
+        let launch = launch.clone();
+        self.blocking(move |shared| shared.node.prepare(&launch).map(drop)).await
+    }
+
+    /// Returns once the command has been executed. With no `network`, the task is in the node's.
+    pub async fn start(&self, launch: &Launch, network: Option<OwnedFd>) -> Result<Started> {
+        let (id, launch) = (launch.id, launch.clone());
+        self.blocking(move |shared| shared.ensure_shim(&launch, network)).await?;
+        match self.find(id).await? {
+            Found::Running(started) => Ok(started),
+            // It was over before its shim had answered, which `wait` will say.
+            Found::Ended(Ended { started: Some(started), .. }) => Ok(started),
+            Found::Ended(Ended { error: Some(error), .. }) => Err(RuntimeError::Reported(error)),
+            Found::Ended(_) | Found::NeverStarted => {
+                Err(RuntimeError::Reported("the task's shim was killed while starting it".into()))
+            }
+        }
+    }
+
+    /// Waits for the task to end. Safe to cancel.
+    pub async fn wait(&self, id: TaskId) -> Ended {
+        let paths = self.paths(id);
+        // Only a shim that is known to be gone means an end; running out of descriptors, say, does not.
+        while !matches!(Self::await_close(&paths).await, Ok(Shim::Absent)) {
+            if let Some(ended) = record::read_ended(&paths) {
+                return ended;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        self.end_of(id).await
+    }
+
+    /// Has the shim send `signal`, and kill the task after `grace`. `wait` tells when it has ended.
+    pub async fn stop(&self, id: TaskId, signal: Signal, grace: Span) -> Result<()> {
+        let paths = self.paths(id);
+        self.blocking(move |_| client::ask_to_stop(&paths, signal, grace).map(drop)).await
+    }
+
+    /// Runs a command in the task. Dropping the future kills it.
+    pub async fn exec(&self, id: TaskId, hook: &Hook, time_limit: Duration) -> Result<ExecOutput> {
+        let Found::Running(Started { pid, .. }) = self.find(id).await? else {
+            return Err(RuntimeError::NotRunning);
+        };
+        let (control, control_end) = StdUnixStream::pair().doing("make a socket")?;
+        let (output, output_end) = io::pipe().doing("make a pipe")?;
+        self.blocking(move |shared| {
+            shared.spawn(&Spawn::Exec(id), &[control_end.as_fd(), output_end.as_fd()])
+        })
+        .await?;
+
+        let mut control = asynchronous(control)?;
+        let mut output = pipe::Receiver::from_owned_fd(output.into()).doing("watch a pipe")?;
+        let request =
+            protocol::line(&ExecRequest { pid, hook: hook.clone() }).doing("encode the command")?;
+        let mut kept = Vec::new();
+        let collect = async {
+            let mut start = (&mut output).take(EXEC_OUTPUT_BYTES_MAX);
+            while start.read_buf(&mut kept).await.is_ok_and(|length| length > 0) {}
+            let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
+            std::future::pending().await
+        };
+        let run = async {
+            control.write_all(&request).await.doing("send the command")?;
+            read_line::<Exit>(&mut control).await.ok_or(RuntimeError::NotRunning)
+        };
+        let exit = tokio::select! {
+            exit = timeout(time_limit, run) => exit.ok().transpose()?,
+            never = collect => never,
+        };
+        // What it wrote last may still be in the pipe, which something that it left behind may hold open.
+        let mut rest = vec![0; EXEC_OUTPUT_BYTES_MAX as usize - kept.len()];
+        let length = rustix::io::read(&output, &mut rest).unwrap_or(0);
+        kept.extend(&rest[..length]);
+        Ok(ExecOutput { exit, output: String::from_utf8_lossy(&kept).into_owned() })
+    }
+
+    /// Kills what is left of the task and frees all but its logs. It may then be started again.
+    pub async fn release(&self, id: TaskId) -> Result<()> {
+        if client::connect(&self.paths(id))?.is_some() {
+            self.stop(id, Signal::KILL, Span::ZERO).await?;
+            timeout(START_TIMEOUT, self.wait(id)).await.doing("stop the task")?;
+        }
+        self.blocking(move |shared| shared.node.release(id)).await
+    }
+
+    /// Releases the task, and removes its logs and anonymous volumes too.
+    pub async fn remove(&self, id: TaskId) -> Result<()> {
+        self.release(id).await?;
+        self.blocking(move |shared| remove_tree(&shared.node.layout.task(id).kept)).await
+    }
+
+    /// The task's log. Following ends when the task has; for one that is not yet prepared, at once.
+    pub fn logs(&self, id: TaskId, query: LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> {
+        logs::stream(self.paths(id), query)
+    }
+
+    fn paths(&self, id: TaskId) -> TaskPaths {
+        self.0.node.layout.task(id)
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = Arc::clone(&self.0);
+        tokio::task::spawn_blocking(move || work(&shared)).await.doing("finish a step")?
+    }
+
+    /// A shim that is still starting its task is waited for.
+    async fn find(&self, id: TaskId) -> Result<Found> {
+        let paths = self.paths(id);
+        if let Some(connection) = client::connect(&paths)? {
+            let mut connection = asynchronous(connection)?;
+            let greeting = timeout(START_TIMEOUT, read_line::<Greeting>(&mut connection))
+                .await
+                .doing("hear from the task's shim")?;
+            if let Some(greeting) = greeting {
+                return Ok(Found::Running(greeting.started));
+            }
+        }
+        Ok(if record::was_attempted(&paths) {
+            Found::Ended(self.end_of(id).await)
+        } else {
+            Found::NeverStarted
+        })
+    }
+
+    async fn await_close(paths: &TaskPaths) -> Result<Shim> {
+        let Some(connection) = client::connect(paths)? else { return Ok(Shim::Absent) };
+        let mut connection = asynchronous(connection)?;
+        while connection.read(&mut [0; 128]).await.is_ok_and(|length| length > 0) {}
+        Ok(Shim::Closed)
+    }
+
+    /// For a task whose shim has gone. If that left no record, the task may be running on, unheard, and is killed.
+    async fn end_of(&self, id: TaskId) -> Ended {
+        if let Some(ended) = record::read_ended(&self.paths(id)) {
+            return ended;
+        }
+        if let Err(error) = self.blocking(move |shared| shared.node.cgroups.remove_task(id)).await {
+            tracing::warn!(task = %id, "{error}");
+        }
+        Ended::lost()
+    }
+}
+
+enum Shim {
+    Absent,
+    Closed,
+}
+
+impl Shared {
+    fn ensure_shim(&self, launch: &Launch, network: Option<OwnedFd>) -> Result<()> {
+        let paths = self.node.layout.task(launch.id);
+        if client::connect(&paths)?.is_some() {
+            return Ok(());
+        }
+        self.node.furnish(launch)?;
+        record::begin(&paths)?;
+        // Bound here and passed on, so that from now until the shim's end the socket takes connections.
+        let listener = protocol::at_shim_socket(&paths, |path| {
+            absent_is_none(std::fs::remove_file(&path)).and_then(|_| UnixListener::bind(path))
+        });
+        let listener = listener.doing("make the shim's socket")?;
+        let descriptors: Vec<_> =
+            [listener.as_fd()].into_iter().chain(network.as_ref().map(AsFd::as_fd)).collect();
+        self.spawn(&Spawn::Shim(launch.id), &descriptors)
+    }
+
+    /// Starts the spawner when it is first needed, and again if it has died.
+    fn spawn(&self, request: &Spawn, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+        let mut spawner = self.spawner.lock().unwrap_or_else(PoisonError::into_inner);
+        if spawner.as_ref().is_some_and(|spawner| spawner.ask(request, descriptors).is_ok()) {
+            return Ok(());
+        }
+        let started = Spawner::start(&self.node.layout.data_dir, &self.node.cgroups)?;
+        spawner.insert(started).ask(request, descriptors).doing("reach the spawner")
+    }
+}
+
+fn asynchronous(socket: StdUnixStream) -> Result<UnixStream> {
+    socket.set_nonblocking(true).and_then(|()| UnixStream::from_std(socket)).doing("watch a socket")
+}
+
+/// `None` if the helper closes the connection first.
+async fn read_line<T: DeserializeOwned>(connection: &mut UnixStream) -> Option<T> {
+    let mut line = Vec::new();
+    BufReader::with_capacity(128, connection.take(LINE_BYTES_MAX))
+        .read_until(b'\n', &mut line)
+        .await
+        .ok()?;
+    serde_json::from_slice(&line).ok()
+}

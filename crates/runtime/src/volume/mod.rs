@@ -1,0 +1,309 @@
+//! Named volumes: directories that outlive tasks, or file systems mounted while tasks use them.
+//!
+//! Invariant: a volume goes only when someone asks and no task uses it, and its
+//! removal never reaches into a file system that its options name.
+
+mod archive;
+mod options;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use muster_model::{Labels, id::TaskId, name::VolumeName, spec::VolumeSource, time::Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::options::split_options;
+use crate::{
+    error::{Doing, Result, RuntimeError},
+    host::is_mount_point,
+    layout::{absent_is_none, remove_tree},
+    record,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VolumeInfo {
+    pub name: VolumeName,
+    pub driver: String,
+    /// Where its files are on the node.
+    pub path: PathBuf,
+    /// The `type` of its options, if it is a mounted file system. The other options may hold a password.
+    pub file_system: Option<String>,
+    pub labels: Labels,
+    pub created: Timestamp,
+    /// How many tasks use it.
+    pub tasks: usize,
+}
+
+/// Stored beside a volume's data.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+struct Settings {
+    options: BTreeMap<String, String>,
+    labels: Labels,
+    created: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum User {
+    Task(TaskId),
+    Export,
+}
+
+/// Every call blocks.
+pub struct Volumes {
+    dir: PathBuf,
+    users: Mutex<BTreeMap<VolumeName, Vec<User>>>,
+}
+
+impl Volumes {
+    pub(crate) fn new(dir: PathBuf) -> Self {
+        Self { dir, users: Mutex::default() }
+    }
+
+    pub fn list(&self) -> Result<Vec<VolumeInfo>> {
+        let describe = |name: VolumeName| {
+            let dir = self.dir_of(&name);
+            let settings = read_settings(&dir)?.unwrap_or_default();
+            let tasks = self
+                .users()
+                .get(&name)
+                .map_or(0, |users| users.iter().filter(|user| **user != User::Export).count());
+            Ok(VolumeInfo {
+                name,
+                driver: VolumeSource::LOCAL_DRIVER.to_owned(),
+                path: data_dir(&dir),
+                file_system: settings.options.get("type").cloned(),
+                labels: settings.labels,
+                created: settings.created,
+                tasks,
+            })
+        };
+        self.names()?.into_iter().map(describe).collect()
+    }
+
+    pub fn remove(&self, name: &VolumeName) -> Result<()> {
+        let dir = self.existing(name)?;
+        let _lock = self.lock_unused(name)?;
+        options::unmount(&data_dir(&dir))?;
+        remove_tree(&dir)
+    }
+
+    /// Writes the volume's files as a tar archive.
+    pub fn export(&self, name: &VolumeName, out: impl Write + Send) -> Result<()> {
+        let dir = self.existing(name)?;
+        let exported = self.open(name, User::Export, &VolumeSource::default()).and_then(|()| {
+            File::open(data_dir(&dir))
+                .and_then(|data| archive::pack(&data, out))
+                .doing_with(|| format!("export volume {name}"))
+        });
+        exported.and(self.close(name, User::Export))
+    }
+
+    /// Adds a tar archive's files to the volume, which is created if need be.
+    pub fn import(&self, name: &VolumeName, archive: impl Read + Send) -> Result<()> {
+        let dir = self.dir_of(name);
+        let _lock = self.lock_unused(name)?;
+        self.ready(name, &VolumeSource::default())?;
+        let data = File::open(data_dir(&dir));
+        let imported = data
+            .and_then(|data| archive::unpack(archive, &data))
+            .doing_with(|| format!("import into volume {name}"));
+        imported.and(options::unmount(&data_dir(&dir)))
+    }
+
+    /// Makes the volume ready for a task, and keeps it so until `release`.
+    pub(crate) fn acquire(
+        &self,
+        task: TaskId,
+        name: &VolumeName,
+        source: &VolumeSource,
+    ) -> Result<()> {
+        if source.external {
+            self.existing(name)?;
+        }
+        self.open(name, User::Task(task), source)
+    }
+
+    /// Notes that a task which an earlier agent started uses the volume.
+    pub(crate) fn adopt(&self, task: TaskId, name: &VolumeName) {
+        self.add_user(name, User::Task(task));
+    }
+
+    pub(crate) fn release(&self, task: TaskId) -> Result<()> {
+        let user = User::Task(task);
+        let used: Vec<_> = self
+            .users()
+            .iter()
+            .filter(|(_, users)| users.contains(&user))
+            .map(|(name, _)| name.clone())
+            .collect();
+        used.iter().try_for_each(|name| self.close(name, user))
+    }
+
+    pub(crate) fn unmount_all(&self) -> Result<()> {
+        self.names()?.iter().try_for_each(|name| options::unmount(&data_dir(&self.dir_of(name))))
+    }
+
+    fn open(&self, name: &VolumeName, user: User, source: &VolumeSource) -> Result<()> {
+        self.add_user(name, user);
+        let _lock = lock(&self.dir_of(name))?;
+        self.ready(name, source)
+    }
+
+    fn close(&self, name: &VolumeName, user: User) -> Result<()> {
+        let mut all = self.users();
+        let users = all.entry(name.clone()).or_default();
+        users.iter().position(|other| *other == user).map(|position| users.swap_remove(position));
+        if !users.is_empty() {
+            return Ok(());
+        }
+        all.remove(name);
+        drop(all);
+        let data = data_dir(&self.dir_of(name));
+        if !is_mount_point(&data) {
+            return Ok(());
+        }
+        match self.lock_unused(name) {
+            Err(RuntimeError::VolumeInUse(_)) => Ok(()),
+            lock => lock.and_then(|_lock| options::unmount(&data)),
+        }
+    }
+
+    /// Creates and mounts the volume. The caller holds its lock.
+    fn ready(&self, name: &VolumeName, source: &VolumeSource) -> Result<()> {
+        let dir = self.dir_of(name);
+        let stored = read_settings(&dir)?;
+        let mut settings = stored.clone().unwrap_or_else(|| Settings {
+            labels: source.labels.clone(),
+            created: record::now(),
+            ..Settings::default()
+        });
+        // Options that are given always count, so that data meant for a server never lands on the local disk.
+        if !source.driver_opts.is_empty() && source.driver_opts != settings.options {
+            if stored.is_some() && self.users().get(name).is_some_and(|users| users.len() > 1) {
+                let advice = "scale its services to 0 first, or give the volume a new name";
+                return Err(RuntimeError::Invalid(format!(
+                    "volume {name} is in use with other driver_opts: {advice}"
+                )));
+            }
+            options::unmount(&data_dir(&dir))?;
+            settings.options = source.driver_opts.clone();
+        }
+        let data = create_data_dir(&dir)?;
+        if stored.as_ref() != Some(&settings) {
+            write_settings(&dir, &settings).doing_with(|| format!("create volume {name}"))?;
+        }
+        if settings.options.is_empty() || is_mount_point(&data) {
+            return Ok(());
+        }
+        options::mount(name, &settings.options, &data)
+    }
+
+    fn add_user(&self, name: &VolumeName, user: User) {
+        let mut all = self.users();
+        let users = all.entry(name.clone()).or_default();
+        if user == User::Export || !users.contains(&user) {
+            users.push(user);
+        }
+    }
+
+    fn lock_unused(&self, name: &VolumeName) -> Result<File> {
+        let lock = lock(&self.dir_of(name))?;
+        if self.users().contains_key(name) {
+            Err(RuntimeError::VolumeInUse(name.clone()))
+        } else {
+            Ok(lock)
+        }
+    }
+
+    fn users(&self) -> MutexGuard<'_, BTreeMap<VolumeName, Vec<User>>> {
+        self.users.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn dir_of(&self, name: &VolumeName) -> PathBuf {
+        self.dir.join(name.as_str())
+    }
+
+    fn existing(&self, name: &VolumeName) -> Result<PathBuf> {
+        Some(self.dir_of(name))
+            .filter(|dir| dir.is_dir())
+            .ok_or_else(|| RuntimeError::NoVolume(name.clone()))
+    }
+
+    fn names(&self) -> Result<Vec<VolumeName>> {
+        let entries = absent_is_none(fs::read_dir(&self.dir))
+            .doing("list the volumes")?
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut names: Vec<VolumeName> =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        names.sort();
+        Ok(names)
+    }
+}
+
+/// The volume's name, once its driver is known to be here; `None` if it is anonymous.
+pub(crate) fn volume_name(source: &VolumeSource) -> Result<Option<VolumeName>> {
+    if source.driver() != VolumeSource::LOCAL_DRIVER {
+        return Err(RuntimeError::NoVolumeDriver(source.driver().to_owned()));
+    }
+    if source.name.is_none() && !source.driver_opts.is_empty() {
+        return Err(RuntimeError::Invalid("a volume with driver_opts needs a name".into()));
+    }
+    source.name.as_deref().map(str::parse).transpose().doing("use the volume")
+}
+
+pub(crate) fn data_dir(dir: &Path) -> PathBuf {
+    dir.join("_data")
+}
+
+pub(crate) fn create_data_dir(dir: &Path) -> Result<PathBuf> {
+    let data = data_dir(dir);
+    crate::layout::create_public_dir(&data).map(|()| data)
+}
+
+/// Gives an empty volume the files, owner and mode of a directory of the image.
+pub(crate) fn fill(dir: &Path, from: &File) -> io::Result<()> {
+    let lock = File::open(dir)?;
+    lock.lock()?;
+    // A copy that was cut short is done again, and not taken for the user's data.
+    let unfinished = dir.join("filling");
+    if !unfinished.exists() && fs::read_dir(data_dir(dir))?.next().is_some() {
+        return Ok(());
+    }
+    fs::write(&unfinished, "")?;
+    archive::copy(from, &File::open(data_dir(dir))?)?;
+    fs::remove_file(unfinished)
+}
+
+/// Excludes other threads and processes from creating, mounting, filling or removing the volume.
+fn lock(dir: &Path) -> Result<File> {
+    let lock = fs::create_dir_all(dir).and_then(|()| File::open(dir));
+    lock.and_then(|lock| lock.lock().map(|()| lock))
+        .doing_with(|| format!("open {}", dir.display()))
+}
+
+fn read_settings(dir: &Path) -> Result<Option<Settings>> {
+    let path = dir.join("volume.json");
+    let action = || format!("read {}", path.display());
+    absent_is_none(fs::read(&path))
+        .doing_with(action)?
+        .map(|json| serde_json::from_slice(&json))
+        .transpose()
+        .doing_with(action)
+}
+
+fn write_settings(dir: &Path, settings: &Settings) -> io::Result<()> {
+    let draft = dir.join("volume.draft");
+    let mut file = File::create(&draft)?;
+    file.write_all(&serde_json::to_vec(settings)?)?;
+    file.sync_all()?;
+    fs::rename(draft, dir.join("volume.json"))?;
+    File::open(dir)?.sync_all()
+}
