@@ -1,3 +1,38 @@
 //! Turns a node's assignment into running tasks.
+//!
+//! [`machine`] makes every decision, without I/O. A [`Worker`] feeds it and has its effects
+//! carried out by the runtime, the image store and the network.
 
+mod agent;
+mod executor;
+mod gate;
+mod http_probe;
+mod images;
+mod launch;
+mod link;
 pub mod machine;
+mod memory;
+mod probe;
+mod record;
+mod worker;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use self::{
+    agent::{Agent, AgentConfig, AgentError},
+    launch::NodeIdentity,
+    link::{Connect, Link},
+    worker::Worker,
+};
+
+/// A panic in any job ends the worker, so none needs to spread through a lock.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs work that blocks off the async threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> machine::Outcome<T> + Send + 'static,
+) -> machine::Outcome<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| cause.to_string())?
+}

@@ -51,7 +51,7 @@ impl Inheritance {
             id,
             desired: assigned.map_or(DesiredState::Remove, |task| task.desired),
             listed: assigned.is_some(),
-            networked: known.is_none_or(|task| !task.addresses.is_empty()),
+            address: known.and_then(|task| Some(task.addresses.first()?.ip)),
             conduct: Conduct::new(spec, image),
             status: note.status,
             phase: Phase::New,

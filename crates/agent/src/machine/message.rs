@@ -3,7 +3,7 @@
 //! Invariant: an effect is answered by exactly the input that its comment names,
 //! also when it fails or is cancelled. A failure is a sentence for the task's status.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
 use muster_model::{
     assignment::{Assignment, TaskReport},
@@ -73,6 +73,7 @@ pub enum Step {
     /// Answered by `Checked`. An `extra` one gives way to other work.
     Check {
         errand: Errand,
+        subject: Subject,
         probe: Probe,
         timeout: Span,
         extra: bool,
@@ -101,6 +102,13 @@ pub enum Purpose {
     Health,
     Readiness,
     PreStop,
+}
+
+/// Where a check finds a task: at `address`, in the network namespace of `pid`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subject {
+    pub pid: u32,
+    pub address: Ipv4Addr,
 }
 
 /// The settings of an image that the agent acts on, not the runtime.

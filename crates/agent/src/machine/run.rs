@@ -7,7 +7,7 @@ use muster_model::time::Span;
 use super::{
     clock::Tick,
     conduct::{Check, Conduct},
-    message::{Errand, Outcome, Purpose, Step},
+    message::{Errand, Outcome, Purpose, Step, Subject},
     monitor::{Monitor, Verdict},
 };
 
@@ -35,7 +35,13 @@ impl Run {
     }
 
     /// Begins something that is due.
-    pub fn next_step(&mut self, conduct: &Conduct, restarts: u32, now: Tick) -> Option<Step> {
+    pub fn next_step(
+        &mut self,
+        conduct: &Conduct,
+        subject: Subject,
+        restarts: u32,
+        now: Tick,
+    ) -> Option<Step> {
         if let Self::HooksDue = self {
             *self = Self::AwaitingHooks;
             let errand = Errand { purpose: Purpose::PostStart, restarts };
@@ -47,6 +53,7 @@ impl Run {
             Some(Step::Check {
                 extra: monitor.begin(now)?,
                 errand: Errand { purpose, restarts },
+                subject,
                 probe: check.probe.clone(),
                 timeout: check.timeout,
             })
@@ -62,7 +69,7 @@ impl Run {
         now: Tick,
     ) -> Outcome {
         if purpose == Purpose::PostStart {
-            outcome.map_err(|cause| format!("its post_start hook failed: {cause}"))?;
+            outcome.map_err(|cause| format!("its post_start hook {cause}"))?;
             *self = Self::new(conduct, true, false, now);
         } else if let Some((monitor, check)) = self.monitor(conduct, purpose) {
             monitor.record(check, outcome, now);

@@ -4,6 +4,8 @@
 //! once the network has been applied with the role that goes with that. Its end is on disk
 //! before its traces are released or a manager hears of it, so no later agent starts it again.
 
+use std::net::Ipv4Addr;
+
 use muster_model::{
     assignment::BackendRole,
     id::TaskId,
@@ -17,7 +19,7 @@ use super::{
     clock::Tick,
     conduct::Conduct,
     end::{End, status_text},
-    message::{Effect, Errand, Event, Outcome, Process, Purpose, Step},
+    message::{Effect, Errand, Event, Outcome, Process, Purpose, Step, Subject},
     restart::Restarts,
     run::Run,
 };
@@ -35,8 +37,8 @@ pub(super) struct Task {
     pub desired: DesiredState,
     /// Whether it is among the assignment's tasks. Only those are reported on.
     pub listed: bool,
-    /// Whether it has an address, and so a part in the node's rules and names.
-    pub networked: bool,
+    /// A task without one has no part in the node's rules and names.
+    pub address: Option<Ipv4Addr>,
     pub conduct: Conduct,
     pub status: TaskStatus,
     pub phase: Phase,
@@ -170,7 +172,9 @@ impl Task {
             }
             Phase::Running(run) => {
                 let restarts = self.status.restarts_in_place;
-                while let Some(step) = run.next_step(&self.conduct, restarts, now.tick) {
+                let address = self.address.unwrap_or(Ipv4Addr::LOCALHOST);
+                let subject = Subject { pid: self.status.pid?, address };
+                while let Some(step) = run.next_step(&self.conduct, subject, restarts, now.tick) {
                     cx.effects.push(Effect::Task(self.id, step));
                 }
                 let ready = run.passes() && (self.status.ready || network == Some(Ok(())));
@@ -328,7 +332,7 @@ impl Task {
             Phase::Running(run) if run.passes() => (BackendRole::Serving, Pace::Soon),
             _ => (BackendRole::NotReady, Pace::Now),
         };
-        if self.networked && self.role.is_none_or(|(held, _)| held != role) {
+        if self.address.is_some() && self.role.is_none_or(|(held, _)| held != role) {
             self.role = Some((role, cx.network.ask(pace, cx.now.tick)));
         }
     }

@@ -248,7 +248,7 @@ fn post_start_hooks_come_before_readiness_and_their_failure_is_the_tasks() {
             assert_eq!(rig.steps(A), [STOP]);
             rig.exit(A, exited(Exit::SUCCESS));
             assert_eq!(rig.status(A).state, TaskState::Failed);
-            assert_eq!(rig.message(A), "its post_start hook failed: exited with code 1");
+            assert_eq!(rig.message(A), "its post_start hook exited with code 1");
         }
     }
 }

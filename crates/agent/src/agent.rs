@@ -1,0 +1,99 @@
+//! Opens the parts of a node that run tasks, and gives the API its way to them.
+//!
+//! Invariant: by the time that there is an [`Agent`], the images of running tasks are held.
+
+use std::{io, path::PathBuf, sync::Arc};
+
+use muster_image::{ImageError, ImageStore, RegistrySettings};
+use muster_model::{
+    id::TaskId,
+    log::{LogQuery, LogRecord},
+};
+use muster_net::{HelperCommand, NetConfig, NetError, NodeNetwork};
+use muster_runtime::{Runtime, RuntimeConfig, RuntimeError, Volumes};
+use tokio::{
+    sync::mpsc,
+    task::{JoinError, spawn_blocking},
+};
+
+use crate::{NodeIdentity, Worker, executor::Executor, memory::MemoryFiles};
+
+/// Word of pulls that may wait for the worker.
+const PROGRESS_BACKLOG_MAX: usize = 256;
+
+pub struct AgentConfig {
+    pub node: NodeIdentity,
+    pub data_dir: PathBuf,
+    /// What a task gets when it mounts `/var/run/docker.sock`.
+    pub docker_socket: PathBuf,
+    pub registries: RegistrySettings,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    #[error(transparent)]
+    Images(#[from] ImageError),
+    #[error(transparent)]
+    Network(#[from] NetError),
+    #[error("the agent has crashed, which is a bug: {0}")]
+    Crashed(#[from] JoinError),
+}
+
+/// What this node holds: images, volumes and logs.
+#[derive(Clone)]
+pub struct Agent {
+    runtime: Runtime,
+    images: ImageStore,
+}
+
+impl Agent {
+    /// Sets the machine up for tasks, or adopts what is there. An error says what it lacks.
+    pub async fn open(config: AgentConfig) -> Result<(Self, Worker), AgentError> {
+        let AgentConfig { node, data_dir, docker_socket, registries } = config;
+        // First, so that a wrong setting is refused before the machine is changed.
+        let images_dir = data_dir.join("images");
+        let images = spawn_blocking(move || ImageStore::open(images_dir, registries)).await??;
+        let config = RuntimeConfig { data_dir: data_dir.clone(), docker_socket };
+        let runtime = spawn_blocking(move || Runtime::open(config)).await??;
+        let config = net_config(&runtime);
+        let network = spawn_blocking(move || NodeNetwork::open(config)).await??;
+        network.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+
+        let files = MemoryFiles::new(&data_dir, runtime.run_dir());
+        let memory = files.load().unwrap_or_else(|error| {
+            tracing::warn!("{error}; tasks are left as they are until a manager answers");
+            None
+        });
+        let (progress, progress_heard) = mpsc::channel(PROGRESS_BACKLOG_MAX);
+        let executor = Executor::new(node, runtime.clone(), images.clone(), network, progress);
+        let found = executor.adopt().await?;
+        let worker = Worker::new(Arc::new(executor), progress_heard, files, memory, found);
+        Ok((Self { runtime, images }, worker))
+    }
+
+    pub fn images(&self) -> &ImageStore {
+        &self.images
+    }
+
+    pub fn volumes(&self) -> &Volumes {
+        self.runtime.volumes()
+    }
+
+    /// Following ends when the task has; for one that is not yet prepared, at once.
+    pub fn logs(&self, task: TaskId, query: LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> {
+        self.runtime.logs(task, query)
+    }
+}
+
+fn net_config(runtime: &Runtime) -> NetConfig {
+    let command = muster_runtime::helper_command("dns");
+    let args = command.get_args().map(ToOwned::to_owned).collect();
+    let shelter = runtime.clone();
+    NetConfig {
+        run_dir: runtime.run_dir().to_owned(),
+        helper: HelperCommand { program: command.get_program().into(), args },
+        on_helper_spawn: Arc::new(move |pid| shelter.shelter(pid).map_err(io::Error::other)),
+    }
+}

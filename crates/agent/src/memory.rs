@@ -1,0 +1,126 @@
+//! Keeps the machine's [`Memory`] from one agent to the next.
+//!
+//! Invariant: secrets, configs and logins are written only to the tmpfs.
+
+use std::{
+    mem,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use muster_model::assignment::Assignment;
+
+use crate::{
+    machine::Memory,
+    record::{RecordError, read, write},
+};
+
+pub struct MemoryFiles {
+    on_disk: PathBuf,
+    on_tmpfs: PathBuf,
+    /// What the tmpfs holds: an assignment of contents and logins alone.
+    secrets: Option<Assignment>,
+}
+
+impl MemoryFiles {
+    pub fn new(data_dir: &Path, run_dir: &Path) -> Self {
+        let on_disk = data_dir.join("agent/assignment");
+        Self { on_disk, on_tmpfs: run_dir.join("agent/secrets"), secrets: None }
+    }
+
+    pub fn load(&self) -> Result<Option<Memory>, RecordError> {
+        let Some(mut memory) = read::<Memory>(&self.on_disk)? else { return Ok(None) };
+        let secrets = read::<Assignment>(&self.on_tmpfs)?.unwrap_or_default();
+        let assignment = Arc::make_mut(&mut memory.assignment);
+        (assignment.contents, assignment.logins) = (secrets.contents, secrets.logins);
+        Ok(Some(memory))
+    }
+
+    pub fn save(&mut self, mut memory: Memory) -> Result<(), RecordError> {
+        let assignment = Arc::make_mut(&mut memory.assignment);
+        let secrets = Assignment {
+            contents: mem::take(&mut assignment.contents),
+            logins: mem::take(&mut assignment.logins),
+            ..Assignment::default()
+        };
+        // Neither file's failure keeps the other from being written.
+        let saved = write(&self.on_disk, &memory);
+        if self.secrets.as_ref() != Some(&secrets) {
+            write(&self.on_tmpfs, &secrets)?;
+            self.secrets = Some(secrets);
+        }
+        saved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use muster_model::{
+        content::{Content, ContentKind, ContentSpec},
+        id::{ContentId, ServiceId, TaskId},
+        image::RegistryLogin,
+    };
+
+    use super::*;
+    use crate::machine::Note;
+
+    const MARKER: &[u8] = b"hunter2";
+
+    fn holds_marker(path: &Path) -> bool {
+        fs::read(path).unwrap().windows(MARKER.len()).any(|window| window == MARKER)
+    }
+
+    fn with_secrets() -> Memory {
+        let spec = ContentSpec {
+            kind: ContentKind::Secret,
+            name: "password".parse().unwrap(),
+            stack: None,
+            labels: Default::default(),
+            templated: false,
+            data: MARKER.to_vec().into(),
+        };
+        let id = ContentId::from_bits(1);
+        let login = RegistryLogin::RegistryToken(spec.data.clone());
+        let mut assignment = Assignment::default();
+        assignment.generation.sequence = 9;
+        let content = Content { id, version: 1, spec, created: Default::default() };
+        assignment.contents.insert(id, Arc::new(content));
+        assignment.logins.insert(ServiceId::from_bits(1), login);
+        let notes = [(TaskId::from_bits(1), Note { reported: true, ..Note::default() })].into();
+        Memory { assignment: Arc::new(assignment), notes }
+    }
+
+    #[test]
+    fn secrets_stay_off_the_disk_and_go_with_a_reboot_or_their_last_task() {
+        let (disk, tmpfs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let mut files = MemoryFiles::new(disk.path(), tmpfs.path());
+        assert_eq!(files.load().unwrap(), None);
+        files.save(with_secrets()).unwrap();
+        assert_eq!(files.load().unwrap(), Some(with_secrets()));
+        assert!(holds_marker(&files.on_tmpfs) && !holds_marker(&files.on_disk));
+
+        let rebooted = MemoryFiles::new(disk.path(), &tmpfs.path().join("empty"));
+        let assignment = rebooted.load().unwrap().unwrap().assignment;
+        assert_eq!((assignment.generation.sequence, assignment.contents.len()), (9, 0));
+
+        files.save(Memory::default()).unwrap();
+        assert!(!holds_marker(&files.on_tmpfs));
+    }
+
+    #[test]
+    fn a_damaged_file_is_an_error_that_names_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut files = MemoryFiles::new(dir.path(), dir.path());
+        files.save(with_secrets()).unwrap();
+        let whole = fs::read(&files.on_disk).unwrap();
+        let mut flipped = whole.clone();
+        flipped[20] ^= 1;
+        for bytes in [&[][..], &whole[..whole.len() - 1], &flipped] {
+            fs::write(&files.on_disk, bytes).unwrap();
+            let error = files.load().unwrap_err().to_string();
+            assert!(error.ends_with("agent/assignment: it is damaged"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The loop that feeds the machine and has its effects carried out.
+//!
+//! Invariant: the loop itself never blocks and decides nothing. Its end, in whatever way,
+//! stops no task and changes no rule.
+
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use futures_util::future::OptionFuture;
+use muster_model::id::TaskId;
+use tokio::{
+    sync::mpsc,
+    task::{JoinSet, spawn_blocking},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{
+    AgentError, Link,
+    executor::Executor,
+    lock,
+    machine::{Effect, Found, Input, Machine, Memory, Now, Tick},
+    memory::MemoryFiles,
+};
+
+/// How long deleted interfaces or flushed rules may go unnoticed.
+const REPAIR_PERIOD: Duration = Duration::from_secs(10);
+
+/// The working half of an [`Agent`](crate::Agent). Nothing happens until it is run.
+pub struct Worker {
+    machine: Machine,
+    /// The machine's time zero.
+    born: Instant,
+    executor: Arc<Executor>,
+    progress: mpsc::Receiver<Input>,
+    files: Arc<Mutex<MemoryFiles>>,
+    jobs: JoinSet<Option<Input>>,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        executor: Arc<Executor>,
+        progress: mpsc::Receiver<Input>,
+        files: MemoryFiles,
+        memory: Option<Memory>,
+        found: BTreeMap<TaskId, Found>,
+    ) -> Self {
+        let (born, files) = (Instant::now(), Arc::new(Mutex::new(files)));
+        let machine = Machine::new(memory, found, now(born));
+        Self { machine, born, executor, progress, files, jobs: JoinSet::new() }
+    }
+
+    /// Runs until `shutdown`, or until a part of it panics.
+    pub async fn run(
+        mut self,
+        mut link: Link,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), AgentError> {
+        self.jobs.spawn(keep_repairing(self.executor.clone()));
+        let mut shutdown = pin!(shutdown);
+        loop {
+            let deadline = self.machine.next_deadline();
+            let deadline = deadline.and_then(|Tick(span)| self.born.checked_add(span.duration()));
+            let input = tokio::select! {
+                () = &mut shutdown => break,
+                input = link.next() => input,
+                Some(job) = self.jobs.join_next() => match job? {
+                    Some(input) => input,
+                    None => continue,
+                },
+                Some(input) = self.progress.recv() => input,
+                Some(()) = OptionFuture::from(deadline.map(sleep_until)) => Input::Deadline,
+            };
+            if let Input::Assigned(assignment) = &input
+                && assignment.generation < self.machine.generation()
+            {
+                tracing::warn!(
+                    "ignoring a manager whose state ({:?}) is older than this node's ({:?})",
+                    assignment.generation,
+                    self.machine.generation()
+                );
+            }
+            for effect in self.machine.handle(input, now(self.born)) {
+                self.carry_out(effect, &mut link);
+            }
+        }
+        if let Some(memory) = self.machine.unsaved() {
+            spawn_blocking(move || save(&self.files, memory)).await?;
+        }
+        Ok(())
+    }
+
+    fn carry_out(&mut self, effect: Effect, link: &mut Link) {
+        match effect {
+            Effect::Report(batch) => link.report(batch),
+            Effect::Task(id, step) => self.executor.begin(id, step, &mut self.jobs),
+            Effect::ApplyNetwork(view) => {
+                let executor = self.executor.clone();
+                self.jobs.spawn_blocking(move || {
+                    let wanted = muster_net::wanted(executor.node.id, &view);
+                    let applied = executor.network.apply(&wanted).map_err(|cause| {
+                        tracing::error!("cannot apply the node's network: {cause}");
+                        cause.to_string()
+                    });
+                    Some(Input::NetworkApplied(applied))
+                });
+            }
+            Effect::Save(memory) => {
+                let files = self.files.clone();
+                self.jobs.spawn_blocking(move || {
+                    save(&files, memory);
+                    Some(Input::Saved)
+                });
+            }
+        }
+    }
+}
+
+fn now(born: Instant) -> Now {
+    Now { tick: Tick(born.elapsed().into()), wall: SystemTime::now().into() }
+}
+
+/// A full disk must not keep a dead task from being replaced, so the agent carries on.
+fn save(files: &Mutex<MemoryFiles>, memory: Memory) {
+    if let Err(error) = lock(files).save(memory) {
+        tracing::error!("{error}");
+    }
+}
+
+async fn keep_repairing(executor: Arc<Executor>) -> Option<Input> {
+    let mut last_complaint = None;
+    loop {
+        sleep(REPAIR_PERIOD).await;
+        let network = executor.network.clone();
+        let complaint =
+            crate::blocking(move || network.repair().map_err(|e| e.to_string())).await.err();
+        if let Some(cause) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+            tracing::warn!("cannot repair the node's network: {cause}");
+        }
+        last_complaint = complaint;
+    }
+}
