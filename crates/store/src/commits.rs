@@ -1,0 +1,80 @@
+//! Tells readers what has been committed.
+//!
+//! Invariant: the published state never goes back, even while the log is replayed,
+//! and a commit never waits for a reader. One that falls behind is told of the gap.
+
+use std::sync::Arc;
+
+use muster_model::{change::Change, state::State};
+use tokio::sync::{
+    broadcast::{self, error::RecvError},
+    watch,
+};
+
+/// Commits kept for the slowest reader. Each holds a version of the state in memory.
+const BACKLOG_MAX: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub state: State,
+    /// What leads here from the reader's previous commit; `None` if that is not known.
+    pub changes: Option<Arc<[Change]>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Feed {
+    latest: watch::Sender<State>,
+    commits: broadcast::Sender<Commit>,
+}
+
+impl Feed {
+    pub fn new() -> Self {
+        Self { latest: watch::Sender::default(), commits: broadcast::Sender::new(BACKLOG_MAX) }
+    }
+
+    pub fn publish(&self, state: &State, changes: Option<Arc<[Change]>>) {
+        if state.sequence() > self.latest.borrow().sequence() {
+            self.latest.send_replace(state.clone());
+            // It is no error that nobody is watching.
+            let _ = self.commits.send(Commit { state: state.clone(), changes });
+        }
+    }
+
+    pub fn latest(&self) -> watch::Receiver<State> {
+        self.latest.subscribe()
+    }
+
+    pub fn commits(&self) -> Commits {
+        Commits { commits: self.commits.subscribe(), latest: self.latest(), seen: None }
+    }
+}
+
+/// A reader's place among the commits.
+pub struct Commits {
+    commits: broadcast::Receiver<Commit>,
+    latest: watch::Receiver<State>,
+    seen: Option<u64>,
+}
+
+impl Commits {
+    /// The current state at first and after a gap, otherwise the next commit; `None`
+    /// once the store is gone. Safe to cancel.
+    pub async fn next(&mut self) -> Option<Commit> {
+        let commit = loop {
+            let Some(seen) = self.seen else {
+                break Commit { state: self.latest.borrow().clone(), changes: None };
+            };
+            match self.commits.recv().await {
+                Ok(commit) if commit.state.sequence() > seen => break commit,
+                Ok(_) => {}
+                Err(RecvError::Lagged(_)) => {
+                    self.commits = self.commits.resubscribe();
+                    self.seen = None;
+                }
+                Err(RecvError::Closed) => return None,
+            }
+        };
+        self.seen = Some(commit.state.sequence());
+        Some(commit)
+    }
+}

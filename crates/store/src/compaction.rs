@@ -1,0 +1,76 @@
+//! Decides when to take a snapshot, after which Raft drops the log that it covers.
+//!
+//! Invariant: a snapshot that cannot be written costs only the space that it would
+//! have freed. Writes go on, and it is tried again.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+
+use crate::{
+    StoreError, disk::Disk, error::blocking, log_file::Extent, machine::Image, raft::Raft,
+};
+
+/// A failed attempt fills the disk for a moment, so the next does not follow closely.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+
+/// How much the log grows between snapshots. Reaching either limit is enough.
+#[derive(Clone, Copy, Debug)]
+pub struct Compaction {
+    pub entries: u64,
+    /// Raised to the size of the last snapshot, so that a large state is not
+    /// rewritten for every few changes.
+    pub bytes: u64,
+}
+
+impl Default for Compaction {
+    /// Keeps the replay at a start to a fraction of a second.
+    fn default() -> Self {
+        Self { entries: 4096, bytes: 4 << 20 }
+    }
+}
+
+impl Compaction {
+    /// Ends only when Raft has stopped.
+    pub(crate) async fn run(
+        self,
+        raft: &Raft,
+        disk: &Arc<Disk>,
+        image: watch::Receiver<Image>,
+    ) -> StoreError {
+        let mut growth = disk.growth.subscribe();
+        let mut due = Extent { entries: self.entries, bytes: self.bytes };
+        loop {
+            let reached = |log: &Extent| log.entries >= due.entries || log.bytes >= due.bytes;
+            let Ok(mut next) = growth.wait_for(reached).await.map(|log| *log) else {
+                return StoreError::Closed;
+            };
+            // What is written is not yet applied, and the snapshot is to cover it.
+            if let Err(error) = applied_all_written(raft).await {
+                return error;
+            }
+            let (disk, image) = (disk.clone(), image.borrow().clone());
+            match blocking(move || disk.snapshots.save(&image)).await {
+                Ok(size) => {
+                    next +=
+                        Extent { entries: self.entries.max(1), bytes: self.bytes.max(size).max(1) };
+                    due = next;
+                    if let Err(error) = raft.trigger().snapshot().await {
+                        return StoreError::internal(error);
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!("the store's log is not compacted: {error}");
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+async fn applied_all_written(raft: &Raft) -> Result<(), StoreError> {
+    let last = raft.with_raft_state(|state| state.log_ids.last().map(|id| id.index)).await;
+    let last = last.map_err(StoreError::internal)?;
+    let applied = raft.wait(None).applied_index_at_least(last, "compaction").await;
+    applied.map(drop).map_err(StoreError::internal)
+}

@@ -1,0 +1,164 @@
+//! A store's directory: its lock, its identity, and replacing a file in it atomically.
+//!
+//! Invariant: a directory counts as new only if it holds none of a store's files,
+//! and nothing in it is written before its identity shows a format that we know.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use muster_model::id::NodeId;
+use serde::{Deserialize, Serialize};
+
+use crate::{StoreError, log_file::LogFile, record, witness::Witness};
+
+const IDENTITY: &str = "identity";
+pub(crate) const LOG: &str = "log";
+pub(crate) const SNAPSHOT: &str = "snapshot";
+const WITNESS: &str = "witness";
+
+const OWNER_ONLY_DIRECTORY: u32 = 0o700;
+const OWNER_ONLY_FILE: u32 = 0o600;
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    node: NodeId,
+}
+
+pub(crate) struct Directory {
+    path: PathBuf,
+    /// Holds the lock.
+    handle: File,
+}
+
+impl Directory {
+    /// Locks the directory, and makes it an empty store of `node` if it is new.
+    pub fn open(path: &Path, node: NodeId) -> Result<Self, StoreError> {
+        let disk = |error| StoreError::disk(path, error);
+        DirBuilder::new().recursive(true).mode(OWNER_ONLY_DIRECTORY).create(path).map_err(disk)?;
+        let handle = File::open(path).map_err(disk)?;
+        handle.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::InUse { path: path.to_owned() },
+            TryLockError::Error(error) => disk(error),
+        })?;
+        let directory = Self { path: path.to_owned(), handle };
+
+        match directory.read(IDENTITY)? {
+            Some(file) => {
+                let Identity { node: owner } = record::read(file, &directory.path(IDENTITY))?;
+                if owner != node {
+                    return Err(StoreError::OtherNode { path: path.to_owned(), owner, node });
+                }
+            }
+            None if directory.holds(LOG)?
+                || directory.holds(SNAPSHOT)?
+                || directory.holds(WITNESS)? =>
+            {
+                return Err(directory.missing(IDENTITY));
+            }
+            None => directory.found(node)?,
+        }
+        if !directory.holds(LOG)? {
+            if !directory.holds(&draft_of(LOG))? {
+                return Err(directory.missing(LOG));
+            }
+            directory.publish(LOG)?;
+        }
+        directory.discard_draft(SNAPSHOT);
+        directory
+            .handle
+            .set_permissions(Permissions::from_mode(OWNER_ONLY_DIRECTORY))
+            .map_err(disk)?;
+        Ok(directory)
+    }
+
+    /// The log stays a draft until the identity is written. Wherever this is
+    /// interrupted, what it leaves cannot be confused with a store that lost a file.
+    fn found(&self, node: NodeId) -> Result<(), StoreError> {
+        self.draft(LOG)?;
+        LogFile::format(&self.path(&draft_of(LOG)))?;
+        self.sync()?;
+        let parent = self.path.join("..");
+        let synced = File::open(&parent).and_then(|parent| parent.sync_all());
+        synced.map_err(|error| StoreError::disk(&parent, error))?;
+        self.replace(IDENTITY, [record::seal(&Identity { node })]).map(drop)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn missing(&self, name: &str) -> StoreError {
+        StoreError::damaged(&self.path(name), "it is missing")
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<File>, StoreError> {
+        let path = self.path(name);
+        match File::open(&path) {
+            Ok(file) => Ok(Some(file)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(StoreError::disk(&path, error)),
+        }
+    }
+
+    fn holds(&self, name: &str) -> Result<bool, StoreError> {
+        Ok(self.read(name)?.is_some())
+    }
+
+    /// Replaces a file with these records, wholly or not at all, and returns its size.
+    pub fn replace(
+        &self,
+        name: &str,
+        records: impl IntoIterator<Item = Result<Vec<u8>, StoreError>>,
+    ) -> Result<u64, StoreError> {
+        let disk = |error| StoreError::disk(&self.path(name), error);
+        let write = || {
+            let mut file = self.draft(name)?;
+            for record in records {
+                file.write_all(&record?).map_err(disk)?;
+            }
+            file.sync_all().map_err(disk)?;
+            self.publish(name)?;
+            Ok(file.metadata().map_err(disk)?.len())
+        };
+        write().inspect_err(|_| self.discard_draft(name))
+    }
+
+    pub fn witness(&self) -> Result<Witness, StoreError> {
+        Ok(Witness { file: self.create(WITNESS, false)?, path: self.path(WITNESS) })
+    }
+
+    fn draft(&self, name: &str) -> Result<File, StoreError> {
+        self.create(&draft_of(name), true)
+    }
+
+    fn create(&self, name: &str, empty: bool) -> Result<File, StoreError> {
+        let path = self.path(name);
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(empty).mode(OWNER_ONLY_FILE);
+        options.open(&path).map_err(|error| StoreError::disk(&path, error))
+    }
+
+    fn publish(&self, name: &str) -> Result<(), StoreError> {
+        let path = self.path(name);
+        fs::rename(self.path(&draft_of(name)), &path)
+            .map_err(|error| StoreError::disk(&path, error))?;
+        self.sync()
+    }
+
+    /// Only frees space: a draft that stays is never read, and the next one overwrites it.
+    fn discard_draft(&self, name: &str) {
+        let _ = fs::remove_file(self.path(&draft_of(name)));
+    }
+
+    fn sync(&self) -> Result<(), StoreError> {
+        self.handle.sync_all().map_err(|error| StoreError::disk(&self.path, error))
+    }
+}
+
+fn draft_of(name: &str) -> String {
+    format!("{name}.new")
+}

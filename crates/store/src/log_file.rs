@@ -1,0 +1,233 @@
+//! The log on disk: a redb database of entries, the vote and the compaction point.
+//!
+//! Invariant: a write that returned is there after any crash, or opening reports
+//! damage. That takes redb's two-phase commit: with one phase, a damaged last
+//! commit looks like a torn one and is rolled back silently.
+
+use std::{
+    io,
+    ops::{AddAssign, RangeInclusive},
+    path::{Path, PathBuf},
+};
+
+use openraft::{LogIdOptionExt, LogState};
+use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    StoreError,
+    raft::{Entry, LogId, Types, Vote},
+    record,
+    witness::Witness,
+};
+
+const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
+const MARKS: TableDefinition<&str, &[u8]> = TableDefinition::new("marks");
+const VOTE: &str = "vote";
+const PURGED: &str = "purged";
+const COMMITS: &str = "commits";
+
+/// The log is written at its end and seldom read, so only the pages on the way there matter.
+const CACHE_BYTES: usize = 256 * 1024;
+
+pub(crate) enum Edit {
+    Append(Vec<Entry>),
+    Vote(Vote),
+    /// Removes the entries from this index on.
+    Truncate(u64),
+    /// Removes the entries up to and including this one.
+    Purge(LogId),
+}
+
+/// An amount of log.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Extent {
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+impl Extent {
+    fn of(record: &[u8]) -> Self {
+        Self { entries: 1, bytes: record.len() as u64 }
+    }
+}
+
+impl AddAssign for Extent {
+    fn add_assign(&mut self, more: Self) {
+        self.entries = self.entries.saturating_add(more.entries);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+    }
+}
+
+pub(crate) struct LogFile {
+    database: Database,
+    path: PathBuf,
+    witness: Witness,
+}
+
+impl LogFile {
+    /// Makes an empty file an empty log.
+    pub fn format(path: &Path) -> Result<(), StoreError> {
+        explained(path, || {
+            let database = builder().create(path)?;
+            let transaction = database.begin_write()?;
+            transaction.open_table(ENTRIES)?;
+            transaction.open_table(MARKS)?;
+            Ok(transaction.commit()?)
+        })
+    }
+
+    /// Opens a log after checking every page of it.
+    pub fn open(path: &Path, witness: Witness) -> Result<Self, StoreError> {
+        let database =
+            explained(path, || Ok(builder().set_check_integrity_on_open(true).open(path)?))?;
+        let log = Self { database, path: path.to_owned(), witness };
+        if log.commits()? < log.witness.commits() {
+            return Err(StoreError::damaged(path, "it has lost its latest writes"));
+        }
+        Ok(log)
+    }
+
+    /// Checks every entry's record, and that none is missing.
+    pub fn verify(&self) -> Result<Extent, StoreError> {
+        let first = self.mark::<LogId>(PURGED)?.next_index();
+        let mut extent = Extent::default();
+        self.scan(0..=u64::MAX, |index, record| {
+            let expected = first + extent.entries;
+            if index != expected {
+                return Err(StoreError::damaged(&self.path, format!("it lacks entry {expected}")));
+            }
+            extent += Extent::of(record);
+            record::verify(record, &self.path).map(drop)
+        })?;
+        Ok(extent)
+    }
+
+    /// Makes the edits durable, all or none, and returns how much they appended.
+    pub fn write(&self, edits: &[Edit]) -> Result<Extent, StoreError> {
+        let commits = self.commits()? + 1;
+        explained(&self.path, || {
+            let mut appended = Extent::default();
+            let mut transaction = self.database.begin_write()?;
+            transaction.set_two_phase_commit(true);
+            let mut entries = transaction.open_table(ENTRIES)?;
+            let mut marks = transaction.open_table(MARKS)?;
+            marks.insert(COMMITS, &*record::seal(&commits)?)?;
+            for edit in edits {
+                match edit {
+                    Edit::Append(new) => {
+                        for entry in new {
+                            let record = record::seal(entry)?;
+                            entries.insert(entry.log_id.index, &*record)?;
+                            appended += Extent::of(&record);
+                        }
+                    }
+                    Edit::Vote(vote) => drop(marks.insert(VOTE, &*record::seal(vote)?)?),
+                    Edit::Truncate(from) => entries.retain_in(*from.., |_, _| false)?,
+                    Edit::Purge(last) => {
+                        marks.insert(PURGED, &*record::seal(last)?)?;
+                        entries.retain_in(..=last.index, |_, _| false)?;
+                    }
+                }
+            }
+            drop((entries, marks));
+            transaction.commit()?;
+            self.witness.note(commits);
+            Ok(appended)
+        })
+    }
+
+    pub fn entries(&self, range: RangeInclusive<u64>) -> Result<Vec<Entry>, StoreError> {
+        let mut entries = Vec::new();
+        self.scan(range, |_, record| record::read(record, &self.path).map(|e| entries.push(e)))?;
+        Ok(entries)
+    }
+
+    pub fn vote(&self) -> Result<Option<Vote>, StoreError> {
+        self.mark(VOTE)
+    }
+
+    pub fn bounds(&self) -> Result<LogState<Types>, StoreError> {
+        let last_purged_log_id = self.mark(PURGED)?;
+        let last: Option<Entry> = explained(&self.path, || {
+            let entries = self.database.begin_read()?.open_table(ENTRIES)?;
+            let last = entries.last()?;
+            Ok(last.map(|(_, record)| record::read(record.value(), &self.path)).transpose()?)
+        })?;
+        let last_log_id = last.map(|entry| entry.log_id).or(last_purged_log_id);
+        Ok(LogState { last_purged_log_id, last_log_id })
+    }
+
+    fn commits(&self) -> Result<u64, StoreError> {
+        Ok(self.mark(COMMITS)?.unwrap_or(0))
+    }
+
+    fn mark<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+        explained(&self.path, || {
+            let marks = self.database.begin_read()?.open_table(MARKS)?;
+            let mark = marks.get(name)?;
+            Ok(mark.map(|record| record::read(record.value(), &self.path)).transpose()?)
+        })
+    }
+
+    fn scan(
+        &self,
+        range: RangeInclusive<u64>,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        explained(&self.path, || {
+            let entries = self.database.begin_read()?.open_table(ENTRIES)?;
+            for row in entries.range(range)? {
+                let (index, record) = row?;
+                visit(index.value(), record.value())?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn builder() -> Builder {
+    let mut builder = Builder::new();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
+}
+
+/// Lets `?` carry both redb's many error types and ours to [`explained`].
+enum Failure {
+    Database(redb::Error),
+    Store(StoreError),
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+macro_rules! database_failures {
+    ($($error:ident),*) => {$(
+        impl From<redb::$error> for Failure {
+            fn from(error: redb::$error) -> Self {
+                Self::Database(error.into())
+            }
+        }
+    )*};
+}
+
+database_failures!(CommitError, DatabaseError, StorageError, TableError, TransactionError);
+
+/// Runs `work`, and tells a failing disk from a damaged file in its error.
+fn explained<T>(path: &Path, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, StoreError> {
+    use io::ErrorKind::{InvalidData, UnexpectedEof};
+    work().map_err(|failure| match failure {
+        Failure::Store(error) => error,
+        Failure::Database(error) => match error {
+            redb::Error::Io(cause) if !matches!(cause.kind(), InvalidData | UnexpectedEof) => {
+                StoreError::disk(path, cause)
+            }
+            redb::Error::PreviousIo => StoreError::disk(path, io::Error::other("a write failed")),
+            redb::Error::DatabaseAlreadyOpen => StoreError::InUse { path: path.to_owned() },
+            other => StoreError::damaged(path, other),
+        },
+    })
+}

@@ -1,0 +1,153 @@
+//! Applies committed entries to the state.
+//!
+//! Invariant: whether an entry takes effect depends on the log alone, so every
+//! member and every replay decides alike. It does only in the term and on the state
+//! that it was planned for, and only if nothing planned before it was refused.
+
+use std::{fs::File, io, sync::Arc};
+
+use futures_util::{Stream, TryStreamExt};
+use muster_model::state::State;
+use openraft::{
+    EntryPayload, RaftSnapshotBuilder,
+    storage::{EntryResponder, RaftStateMachine},
+};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{
+    Proposal, StoreError, Term,
+    commits::Feed,
+    disk::Disk,
+    raft::{LogId, Membership, Snapshot, SnapshotMeta, Types},
+};
+
+/// The result of the log up to an entry.
+#[derive(Clone, Default)]
+pub(crate) struct Image {
+    pub applied: Option<LogId>,
+    pub membership: Membership,
+    /// The last term whose leader planned on a wrong state. The rest of that term is
+    /// refused, since a later entry's sequence number could match by chance.
+    pub spent: Option<Term>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    Applied,
+    OtherTerm,
+    OtherState,
+}
+
+impl Image {
+    fn apply(&mut self, proposal: &Proposal, term: Term) -> Verdict {
+        if proposal.term != term {
+            return Verdict::OtherTerm;
+        }
+        if self.spent == Some(term) || proposal.sequence != self.state.sequence() {
+            self.spent = Some(term);
+            return Verdict::OtherState;
+        }
+        proposal.changes.iter().for_each(|change| self.state.apply(change));
+        Verdict::Applied
+    }
+}
+
+pub(crate) struct Machine {
+    disk: Arc<Disk>,
+    image: watch::Sender<Image>,
+    feed: Feed,
+}
+
+impl Machine {
+    pub fn new(disk: Arc<Disk>, image: Image, feed: Feed) -> Self {
+        feed.publish(&image.state, None);
+        Self { disk, image: watch::Sender::new(image), feed }
+    }
+
+    pub fn image(&self) -> watch::Receiver<Image> {
+        self.image.subscribe()
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = File;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
+        let image = self.image.borrow();
+        Ok((image.applied, image.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, proposer)) = entries.try_next().await? {
+            let mut verdict = Verdict::Applied;
+            self.image.send_modify(|image| {
+                image.applied = Some(entry.log_id);
+                match entry.payload {
+                    EntryPayload::Blank => {}
+                    EntryPayload::Membership(members) => {
+                        image.membership = Membership::new(image.applied, members);
+                    }
+                    EntryPayload::Normal(proposal) => {
+                        verdict = image.apply(&proposal, Term(entry.log_id.leader_id.term));
+                        if verdict == Verdict::Applied {
+                            self.feed.publish(&image.state, Some(proposal.changes));
+                        }
+                    }
+                }
+            });
+            if let Some(proposer) = proposer {
+                if verdict == Verdict::OtherState {
+                    // Our own term is spent, and starting again begins another.
+                    self.disk.fault.raise(StoreError::Stale);
+                }
+                proposer.send(verdict);
+            }
+        }
+        Ok(())
+    }
+
+    /// Unless forced, Raft gets the snapshot that `compaction` has already saved.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
+        let unsaved = force.then(|| self.image.borrow().clone());
+        Some(Builder { disk: self.disk.clone(), unsaved })
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        Builder { disk: self.disk.clone(), unsaved: Some(self.image.borrow().clone()) }
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, file: File) -> io::Result<()> {
+        let image = self.disk.run(|disk| disk.snapshots.install(file)).await?;
+        self.feed.publish(&image.state, None);
+        self.image.send_replace(image);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        self.disk.run(|disk| disk.snapshots.current()).await
+    }
+}
+
+pub(crate) struct Builder {
+    disk: Arc<Disk>,
+    unsaved: Option<Image>,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = File;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let unsaved = self.unsaved.take();
+        let build = move |disk: &Disk| {
+            unsaved.map(|image| disk.snapshots.save(&image)).transpose()?;
+            disk.snapshots.current()?.ok_or_else(|| StoreError::internal("the snapshot is gone"))
+        };
+        self.disk.run(build).await
+    }
+}

@@ -1,0 +1,9 @@
+//! The store through its public API, on real files.
+
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
+
+mod as_root;
+mod compaction;
+mod contract;
+mod damage;
+mod fixture;
