@@ -1,1 +1,9 @@
 //! Reads the files that people write into specs.
+
+pub mod diagnostic;
+mod report;
+mod source;
+pub mod stack;
+pub mod template;
+mod tree;
+mod yaml;
