@@ -45,11 +45,9 @@ pub(crate) fn attach(router: &OwnedFd, task: &TaskNetwork) -> io::Result<OwnedFd
         inside.set_up("lo", None)?;
         for interface in &task.interfaces {
             let link = connect(&mut outside, &mut inside, namespace.as_fd(), interface)?;
-            let via = Some(interface.gateway);
-            if interface.default_route {
-                inside.set_route(&Route { link, via, ..Route::default() })?;
-            }
             if task.main_interface() == Some(interface) {
+                let via = Some(interface.gateway);
+                inside.set_route(&Route { link, via, ..Route::default() })?;
                 let (to, source) = (RESOLVER.into(), Some(interface.address.addr()));
                 inside.set_route(&Route { to, link, via, source, local_table: true })?;
             }

@@ -17,6 +17,8 @@ mod router;
 mod rules;
 mod site;
 mod task;
+#[cfg(test)]
+mod tests;
 mod wanted;
 
 pub use self::{

@@ -110,7 +110,7 @@ mod tests {
     #[test]
     fn the_name_is_fixed_by_the_directory_however_it_is_written() {
         let name = |path: &str| Site::of(Path::new(path)).unwrap().name;
-        insta::assert_snapshot!(name("/absent/muster/run"), @"");
+        assert_eq!(name("/absent/muster/run"), "musterf7454b80");
         assert_eq!(name("/absent/muster/run"), name("/proc/self/root/absent/./muster/run/"));
         assert_ne!(name("/absent/muster/run"), name("/absent/other/run"));
     }

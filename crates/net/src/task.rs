@@ -1,6 +1,6 @@
 //! One task's side of the network, as data.
 //!
-//! Invariant: at most one interface carries the default route, and never one on an internal network.
+//! Invariant: the default route is on an internal network only if the task has no other.
 
 use std::{cmp::Reverse, net::Ipv4Addr};
 
@@ -35,7 +35,8 @@ pub(crate) struct Interface {
     pub gateway: Ipv4Addr,
     pub mac: [u8; 6],
     pub mtu: Option<u32>,
-    pub default_route: bool,
+    /// Set on the one interface, if any, by which the task reaches the world.
+    pub way_out: bool,
 }
 
 impl TaskNetwork {
@@ -77,11 +78,11 @@ impl TaskNetwork {
                 gateway: subnet.gateway(),
                 mac: attachment.and_then(|a| a.mac_address).unwrap_or(mac_of(address.ip)),
                 mtu: network.spec.options.get(MTU_OPTION).map(|text| mtu(text)).transpose()?,
-                default_route: false,
+                way_out: false,
             });
         }
         if let Some(&(_, position)) = ways_out.iter().min() {
-            interfaces[position].default_route = true;
+            interfaces[position].way_out = true;
         }
         let on_host = spec.network == NetworkMode::Host;
         Ok(Self { on_host, interfaces, resolver: spec.resolver.clone() })
@@ -98,10 +99,11 @@ impl TaskNetwork {
     }
 
     pub(crate) fn way_out(&self) -> Option<&Interface> {
-        self.interfaces.iter().find(|interface| interface.default_route)
+        self.interfaces.iter().find(|interface| interface.way_out)
     }
 
-    /// The interface by which it reaches the resolver and the node.
+    /// The interface of its default route, its resolver and its published ports. A task with no way
+    /// out has one too, to answer its ports' clients; the router refuses what it starts there.
     pub(crate) fn main_interface(&self) -> Option<&Interface> {
         self.way_out().or(self.interfaces.first())
     }

@@ -93,7 +93,7 @@ pub fn wanted(node: NodeId, assignment: &Assignment) -> Wanted {
     });
     let mut traffic = Traffic { networks: networks.collect(), ..Traffic::default() };
     // An outside client is answered by the default route, so it must arrive on that interface.
-    let entrance = |id: &TaskId| Some(tasks.get(id)?.way_out()?.address.addr());
+    let entrance = |id: &TaskId| Some(tasks.get(id)?.main_interface()?.address.addr());
 
     for (&service, endpoint) in &assignment.endpoints {
         for balanced in &endpoint.addresses {
