@@ -58,6 +58,7 @@ pub async fn remove_each(
     for name in names.chunks(1) {
         match session.remove(collection, name).await {
             Ok(outcome) => {
+                removed.at = outcome.at;
                 removed.changes.extend(outcome.changes);
                 removed.warnings.extend(outcome.warnings);
             }
@@ -107,7 +108,7 @@ where
     }
     let (services, result) = match waiting.detach {
         true => (Vec::new(), Ok(())),
-        false => wait::until_settled(&session.client, &outcome.changes, deadline).await,
+        false => wait::until_settled(&session.client, &outcome, deadline).await,
     };
     if session.json {
         output::json(&Report { outcome: &outcome, services: &services })?;

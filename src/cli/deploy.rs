@@ -1,8 +1,16 @@
 //! `deploy` and `up`.
 
+use std::collections::BTreeSet;
+
 use muster_api::{client::Url, view};
 use muster_formats::stack::Purpose;
-use muster_model::command::Deployment;
+use muster_image::credentials;
+use muster_model::{
+    command::Deployment,
+    image::{ImageRef, PullPolicy},
+    service::Logins,
+    spec::MountSource,
+};
 
 use super::{Session, change, failure::Failure, launch, output, stack::Files, wait::Waiting};
 
@@ -31,7 +39,30 @@ pub async fn up(session: &Session, args: &Args) -> Result<(), Failure> {
 
 fn read(args: &Args) -> Result<Deployment, Failure> {
     let deployment = args.files.load(Purpose::Deploy)?.deployment;
-    Ok(Deployment { prune: args.prune, ..deployment })
+    Ok(Deployment { prune: args.prune, logins: logins(&deployment), ..deployment })
+}
+
+/// Logins are the user's, so they are looked up here and not on the node.
+fn logins(deployment: &Deployment) -> Logins {
+    let images = deployment.services.iter().flat_map(|service| {
+        let task = &service.task;
+        let pulled = task.image.iter().filter(|image| image.pull != PullPolicy::Never);
+        let mounted = task.mounts.iter().filter_map(|mount| match &mount.source {
+            MountSource::Image { reference, .. } => Some(reference),
+            _ => None,
+        });
+        pulled.map(|image| &image.reference).chain(mounted)
+    });
+    let registries = images.filter_map(|image| match image {
+        ImageRef::Named(name) => Some(&name.registry),
+        ImageRef::Id(_) => None,
+    });
+    let find = |registry: &String| {
+        let login = credentials::find(registry, None);
+        let login = login.inspect_err(|error| output::warning(&error.to_string())).ok()??;
+        Some((registry.clone(), login))
+    };
+    registries.collect::<BTreeSet<_>>().into_iter().filter_map(find).collect()
 }
 
 async fn send(session: &Session, deployment: Deployment, waiting: &Waiting) -> Result<(), Failure> {

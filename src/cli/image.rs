@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use muster_api::{Method, client::Url, view};
+use muster_model::quantity::Bytes;
 
 use super::{
     Session, change,
     failure::Failure,
-    input,
-    table::{short, table},
+    input, now,
+    table::{age, short, table},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -22,7 +23,7 @@ pub enum Command {
     /// List images
     #[command(alias = "list")]
     Ls,
-    /// Remove images that no task uses
+    /// Remove images that no service uses
     #[command(alias = "remove")]
     Rm {
         #[arg(required = true, value_name = "IMAGE")]
@@ -40,13 +41,21 @@ pub async fn run(session: &Session, command: Command) -> Result<(), Failure> {
         }
         Command::Ls => session.list(Url::of(&["images"]), listing).await,
         Command::Rm { names } => change::remove_each(session, "images", &names).await,
-        Command::Prune => change::report(
-            session,
-            &session.client.act(Method::DELETE, Url::of(&["images"])).await?,
-        ),
+        Command::Prune => {
+            let prune = session.client.act(Method::POST, Url::of(&["prune", "images"]));
+            change::report(session, &prune.await?)
+        }
     }
 }
 
+/// A row for each tag, and one for an image that has none.
 fn listing(images: &[view::Image]) -> String {
-    table(["ID"], images.iter().map(|image| [short(&image.id)]))
+    let rows = images.iter().flat_map(|image| {
+        let names = image.names.iter().cloned().chain(image.names.is_empty().then(String::new));
+        names.map(|name| {
+            let age = image.created.map_or(String::new(), |created| age(created, now()));
+            [name, short(&image.id), Bytes(image.size_bytes).to_string(), age]
+        })
+    });
+    table(["NAME", "ID", "SIZE", "AGE"], rows)
 }

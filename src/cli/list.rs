@@ -7,7 +7,7 @@ use super::{
     Session,
     failure::Failure,
     now, output,
-    table::{PortRun, age, short, table},
+    table::{PortRun, age, counts, short, table},
 };
 
 pub async fn services(session: &Session) -> Result<(), Failure> {
@@ -51,13 +51,13 @@ fn service_table(services: &[view::Service]) -> String {
         [
             service.name.clone(),
             service.mode.to_string(),
-            format!("{}/{}", service.ready, service.desired),
+            counts(service),
             format!("{}{rollout}", service.revision),
             service.image.clone().unwrap_or_default(),
             ports.join(", "),
         ]
     };
-    table(["NAME", "MODE", "READY", "REVISION", "IMAGE", "PORTS"], services.iter().map(row))
+    table(["NAME", "MODE", "TASKS", "REVISION", "IMAGE", "PORTS"], services.iter().map(row))
 }
 
 fn task_table(tasks: &[view::Task], now: Timestamp) -> String {
@@ -82,8 +82,9 @@ fn task_table(tasks: &[view::Task], now: Timestamp) -> String {
 fn explain(explanation: &view::Explanation, now: Timestamp) -> String {
     let paragraph = |view::TaskExplanation { task, decision }: &view::TaskExplanation| {
         let node = task.node.as_ref().map_or(String::new(), |node| format!(" on {node}"));
-        let reason = task.reason.iter().filter(|reason| *reason != decision);
-        let lines = reason.chain([decision]).flat_map(|text| text.lines());
+        let repeats = task.reason.as_ref().is_some_and(|reason| reason.contains(decision));
+        let texts = task.reason.iter().chain((!repeats).then_some(decision));
+        let lines = texts.flat_map(|text| text.lines());
         format!(
             "\n{} ({}): {}{node}, since {} ago\n{}",
             task.name,
@@ -113,9 +114,9 @@ mod tests {
             ..service("shop_worker", 1, 2)
         };
         insta::assert_snapshot!(service_table(&[service("shop_web", 3, 3), updating]), @r"
-        NAME          MODE         READY   REVISION       IMAGE     PORTS
-        shop_web      replicated   3/3     1              nginx:1   *:8080 -> 80/tcp
-        shop_worker   replicated   1/2     1 (updating)   -         -
+        NAME          MODE         TASKS       REVISION       IMAGE     PORTS
+        shop_web      replicated   3/3 ready   1              nginx:1   *:8080 -> 80/tcp
+        shop_worker   replicated   1/2 ready   1 (updating)   -         -
         ");
     }
 

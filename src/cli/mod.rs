@@ -35,10 +35,11 @@ use muster_api::{
 use muster_model::{content::ContentKind, time::Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use self::arguments::{Arguments, Command};
-use self::{
-    arguments::{NodeCommand, Options, Request},
+use self::arguments::{NodeCommand, Options, Request};
+pub use self::{
+    arguments::{Arguments, Command},
     failure::Failure,
+    target::{DEFAULT_DATA_DIR, SOCKET_NAME},
 };
 
 pub fn check(files: &stack::Files, options: &Options) -> ExitCode {
@@ -78,7 +79,8 @@ async fn dispatch(session: &Session, request: Request) -> Result<(), Failure> {
     }
 }
 
-fn conclude(result: Result<(), Failure>) -> ExitCode {
+/// Prints the failure, if there is one.
+pub fn conclude(result: Result<(), Failure>) -> ExitCode {
     let Err(failure) = result else { return ExitCode::SUCCESS };
     output::failure(&failure);
     failure.exit_code().into()

@@ -15,6 +15,7 @@ pub fn service(name: &str, ready: u32, desired: u32) -> Service {
         desired,
         running: ready,
         ready,
+        finished: 0,
         revision: 1,
         rollout: Rollout::None,
         image: Some("nginx:1".into()),

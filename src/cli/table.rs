@@ -1,6 +1,6 @@
 //! Listings in columns, and the short forms that go in their cells.
 
-use muster_api::view::Port;
+use muster_api::view::{Mode, Port, Service};
 use muster_model::time::Timestamp;
 
 use super::escape;
@@ -38,6 +38,16 @@ pub fn age(then: Timestamp, now: Timestamp) -> String {
         seconds @ 120..7200 => format!("{}m", seconds / 60),
         seconds @ 7200..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// `2/3 ready`, or for a job, or tasks that are not run again, how many have finished.
+pub fn counts(service: &Service) -> String {
+    let Service { ready, finished, desired, .. } = service;
+    match service.mode {
+        Mode::ReplicatedJob | Mode::GlobalJob => format!("{finished}/{desired} finished"),
+        _ if *finished > 0 => format!("{ready}/{desired} ready, {finished} finished"),
+        _ => format!("{ready}/{desired} ready"),
     }
 }
 

@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::PathBuf};
 
 use super::failure::Failure;
 
-const DEFAULT_DATA_DIR: &str = "/var/lib/muster";
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/muster";
 pub const SOCKET_NAME: &str = "muster.sock";
 
 #[derive(Debug, Default, clap::Args)]

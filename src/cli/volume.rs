@@ -15,9 +15,9 @@ use muster_model::{name::VolumeName, quantity::Bytes};
 use super::{
     Session, change,
     failure::Failure,
-    input,
+    input, now,
     output::{self, Reader},
-    table::table,
+    table::{age, table},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -38,7 +38,7 @@ pub enum Command {
         #[arg(default_value = "-")]
         file: PathBuf,
     },
-    /// Fill a volume from a tar archive
+    /// Add a tar archive's files to a volume that no task uses, creating it if need be
     Import {
         name: VolumeName,
         /// The archive, or - for standard input
@@ -50,7 +50,7 @@ pub enum Command {
 pub async fn run(session: &Session, command: Command) -> Result<(), Failure> {
     match command {
         Command::Ls => {
-            let headings = ["NAME"];
+            let headings = ["NAME", "DRIVER", "TASKS", "AGE", "PATH"];
             session.list(Url::of(&["volumes"]), |all| table(headings, all.iter().map(row))).await
         }
         Command::Rm { names } => change::remove_each(session, "volumes", &names).await,
@@ -62,8 +62,16 @@ pub async fn run(session: &Session, command: Command) -> Result<(), Failure> {
     }
 }
 
-fn row(volume: &view::Volume) -> [String; 1] {
-    [volume.name.clone()]
+fn row(volume: &view::Volume) -> [String; 5] {
+    let file_system =
+        volume.file_system.as_ref().map_or(String::new(), |kind| format!(" ({kind})"));
+    [
+        volume.name.clone(),
+        format!("{}{file_system}", volume.driver),
+        volume.tasks.to_string(),
+        age(volume.created, now()),
+        volume.path.clone(),
+    ]
 }
 
 fn archive(name: &str) -> Url {

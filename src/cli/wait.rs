@@ -16,6 +16,7 @@ use super::{
     failure::{Failure, is_absent},
     logs,
     progress::Board,
+    table::counts,
 };
 
 /// Long enough for a node to be restarted, or upgraded.
@@ -90,13 +91,7 @@ impl Awaited {
             (_, Verdict::Gone) => "removed".to_owned(),
             (None, _) if self.removing => "stopping".to_owned(),
             (None, _) => "waiting".to_owned(),
-            (Some(service), verdict) => match service.mode {
-                view::Mode::Replicated | view::Mode::Global => {
-                    format!("{}/{} ready", service.ready, service.desired)
-                }
-                _ if verdict == Verdict::Done => "done".to_owned(),
-                _ => format!("{} running", service.running),
-            },
+            (Some(service), _) => counts(service),
         };
         match &self.progress.reason {
             Some(reason) => format!("{counts}: {reason}"),
@@ -108,16 +103,18 @@ impl Awaited {
 /// Returns the last word on each changed service, and whether all came out as asked.
 pub async fn until_settled(
     client: &Client,
-    changes: &[view::Change],
+    outcome: &view::Outcome,
     deadline: Deadline,
 ) -> (Vec<ServiceProgress>, Result<(), Failure>) {
-    let services = changes.iter().filter(|change| change.kind == view::Kind::Service);
+    let services = outcome.changes.iter().filter(|change| change.kind == view::Kind::Service);
     let mut awaited: Vec<_> = services.map(unheard_of).collect();
     if awaited.is_empty() {
         return (Vec::new(), Ok(()));
     }
+    let ids: Vec<_> = awaited.iter().map(|service| service.progress.id.as_str()).collect();
+    let filter = view::WatchFilter { services: ids.join(","), since: Some(outcome.at) };
     let mut board = Board::new(awaited.len());
-    let followed = deadline.within(follow(client, &mut awaited, &mut board)).await;
+    let followed = deadline.within(follow(client, &filter, &mut awaited, &mut board)).await;
     drop(board);
     let result = match followed {
         Some(Ok(())) => conclude(client, &awaited).await,
@@ -143,12 +140,13 @@ fn is_over(awaited: &[Awaited]) -> bool {
 
 async fn follow(
     client: &Client,
+    filter: &view::WatchFilter,
     awaited: &mut [Awaited],
     board: &mut Board,
 ) -> Result<(), Failure> {
     let mut lost_at = None;
     loop {
-        let error = match watch(client, awaited, board, &mut lost_at).await {
+        let error = match watch(client, filter, awaited, board, &mut lost_at).await {
             Ok(()) => return Ok(()),
             Err(error) => error,
         };
@@ -178,13 +176,12 @@ async fn follow(
 /// Follows one connection until the wait is over.
 async fn watch(
     client: &Client,
+    filter: &view::WatchFilter,
     awaited: &mut [Awaited],
     board: &mut Board,
     lost_at: &mut Option<Instant>,
 ) -> Result<(), ClientError> {
-    let ids: Vec<_> = awaited.iter().map(|service| service.progress.id.as_str()).collect();
-    let filter = view::WatchFilter { services: ids.join(",") };
-    let mut answer = client.open(Url::of(&["watch"]).query(&filter)?).await?;
+    let mut answer = client.open(Url::of(&["watch"]).query(filter)?).await?;
     loop {
         let progress: view::Progress = tokio::select! {
             line = answer.line() => line?.ok_or(ClientError::Lost)?,

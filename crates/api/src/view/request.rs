@@ -67,6 +67,9 @@ pub struct TaskFilter {
 pub struct WatchFilter {
     /// Names or ids, with commas between them. The whole id of a service that is gone is no error.
     pub services: String,
+    /// Failures before this time do not count. The default is now.
+    #[param(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, IntoParams)]

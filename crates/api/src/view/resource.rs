@@ -81,10 +81,29 @@ pub struct Content {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Volume {
     pub name: String,
+    pub driver: String,
+    /// Where its files are on the node.
+    pub path: String,
+    /// The type of the file system that its options mount, if they do.
+    pub file_system: Option<String>,
+    /// How many tasks use it.
+    pub tasks: u64,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: Labels,
+    #[schema(value_type = String, format = DateTime)]
+    pub created: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Image {
     /// The digest of its configuration.
     pub id: String,
+    /// Its tags.
+    pub names: Vec<String>,
+    /// The manifests and indexes that lead to it.
+    pub digests: Vec<String>,
+    /// Unpacked, with the layers that it shares.
+    pub size_bytes: u64,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub created: Option<Timestamp>,
 }

@@ -4,7 +4,7 @@ use muster_model::{Labels, time::Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Content, Network, Node, Volume, words};
+use super::{Content, Network, Node, words};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Service {
@@ -15,6 +15,8 @@ pub struct Service {
     pub desired: u32,
     pub running: u32,
     pub ready: u32,
+    /// Slots whose task exited with code 0 and is not run again.
+    pub finished: u32,
     /// The revision that new tasks run.
     pub revision: u32,
     pub rollout: Rollout,
@@ -94,6 +96,9 @@ words! { DesiredState { Ready, Running, Shutdown, Remove } }
 /// What a request changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Outcome {
+    /// The node's time just before the change, for a watch's `since`.
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
 }
@@ -178,7 +183,6 @@ pub enum Object {
     Secret(Content),
     Config(Content),
     Node(Node),
-    Volume(Volume),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

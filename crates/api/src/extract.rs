@@ -1,0 +1,94 @@
+//! Reads a request's parts.
+//!
+//! Invariant: whatever is wrong with a request is answered in the API's one error
+//! shape, and no body is held beyond a bound.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use axum::{
+    body::BodyDataStream,
+    extract::{FromRequest, FromRequestParts, Request},
+    http::request::Parts,
+};
+use futures_util::StreamExt;
+use muster_model::quantity::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::view::{Error, ErrorCode};
+
+/// Room for a stack with dozens of configs of the largest size.
+pub const JSON_BYTES_MAX: Bytes = Bytes::mib(64);
+
+/// A client has its whole document before it starts to send it.
+const JSON_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Long enough for a client to read that it was refused.
+const DISCARD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The one variable part of a path.
+pub struct Name(pub String);
+
+impl Name {
+    /// What `find` makes of each of several names, without repeats. No name holds a comma.
+    pub fn each<T: Ord>(&self, find: impl Fn(&str) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+        self.0.split(',').map(find).collect::<Result<BTreeSet<_>, _>>().map(Vec::from_iter)
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Name {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Self(path.0)).map_err(|error| ErrorCode::Invalid.because(error))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
+        serde_urlencoded::from_str(parts.uri.query().unwrap_or_default())
+            .map(Self)
+            .map_err(|error| ErrorCode::Invalid.because(format!("the query is invalid: {error}")))
+    }
+}
+
+/// A JSON body, whatever its `Content-Type` says.
+pub struct Document<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Document<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            ErrorCode::Invalid.because(format!("the request's body is invalid: {cause}"))
+        };
+        let mut body = request.into_body().into_data_stream();
+        let read = async move {
+            let mut bytes = Vec::new();
+            while let Some(chunk) = body.next().await {
+                bytes.extend_from_slice(&chunk.map_err(|error| invalid(&error))?);
+                if bytes.len() as u64 > JSON_BYTES_MAX.0 {
+                    discard(body);
+                    return Err(ErrorCode::TooLarge.because(format!(
+                        "the request is larger than {JSON_BYTES_MAX}; split the stack, or move data into an image"
+                    )));
+                }
+            }
+            Ok(bytes)
+        };
+        let bytes = tokio::time::timeout(JSON_PATIENCE, read)
+            .await
+            .map_err(|_| invalid(&"it did not arrive in time"))??;
+        serde_json::from_slice(&bytes).map(Self).map_err(|error| invalid(&error))
+    }
+}
+
+/// Reads on for a moment: a client that is still sending would see a broken pipe and not the answer.
+pub fn discard(mut body: BodyDataStream) {
+    let drain = async move { while let Some(Ok(_)) = body.next().await {} };
+    tokio::spawn(tokio::time::timeout(DISCARD_PATIENCE, drain));
+}

@@ -1,0 +1,41 @@
+//! Secrets and configs.
+//!
+//! Invariant: a secret's value comes in here and never goes out.
+
+use axum::Json;
+use muster_model::{
+    command::Command,
+    content::{ContentKind, ContentSpec},
+};
+
+use super::{Answer, Backend, execute, parse};
+use crate::{
+    extract::{Document, Name},
+    translate, view,
+};
+
+pub async fn list(node: Backend, kind: ContentKind) -> Answer<Vec<view::Content>> {
+    let state = node.manager.read().await?;
+    Ok(Json(state.contents(kind).map(|content| translate::content(&state, content)).collect()))
+}
+
+pub async fn inspect(node: Backend, kind: ContentKind, Name(name): Name) -> Answer<view::Content> {
+    let state = node.manager.read().await?;
+    Ok(Json(translate::content_detail(&state, state.find_content(kind, &name)?)))
+}
+
+pub async fn create(
+    node: Backend,
+    kind: ContentKind,
+    Document(new): Document<view::NewContent>,
+) -> Answer<view::Outcome> {
+    let view::NewContent { name, data, labels, templated } = new;
+    let spec = ContentSpec { kind, name: parse(&name)?, stack: None, labels, templated, data };
+    execute(&node.manager, Command::CreateContent(spec)).await
+}
+
+pub async fn remove(node: Backend, kind: ContentKind, names: Name) -> Answer<view::Outcome> {
+    let state = node.manager.read().await?;
+    let names = names.each(|name| Ok(state.find_content(kind, name)?.spec.name.clone()))?;
+    execute(&node.manager, Command::RemoveContent { kind, names }).await
+}

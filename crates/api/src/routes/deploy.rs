@@ -1,0 +1,102 @@
+//! Deploys, after asking registries what the images' tags point to.
+//!
+//! Invariant: the manager hears of a deployment only once every registry has
+//! answered or been given up on, so a slow one never holds up the leader.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::extract::State;
+use futures_util::{StreamExt, stream};
+use muster_image::{ErrorKind, ImageError, ImageStore};
+use muster_model::{
+    command::{Command, Deployment},
+    image::{Digest, ImageName, ImageRef, PullPolicy},
+    spec::ImageSpec,
+    state,
+};
+
+use super::{Answer, Backend, execute};
+use crate::{
+    extract::Document,
+    view::{self, Error, ErrorCode},
+};
+
+/// Enough for a large stack at once, and few enough for a registry's rate limit.
+const LOOKUPS_AT_ONCE_MAX: usize = 32;
+
+pub async fn deploy(
+    State(node): State<Backend>,
+    Document(view::Deployment(mut deployment)): Document<view::Deployment>,
+) -> Answer<view::Outcome> {
+    let images = &node.images;
+    let answers = look_up(images, &deployment).await;
+    let warnings = pin(&mut deployment, &answers, &node.manager.read().await?, images)?;
+    let mut outcome = execute(&node.manager, Command::Deploy(Box::new(deployment))).await?;
+    outcome.warnings.splice(..0, warnings);
+    Ok(outcome)
+}
+
+type Answers = BTreeMap<ImageName, Result<Digest, ImageError>>;
+
+/// The tag that a deploy pins, if `image` has one.
+fn open_tag(image: &ImageSpec) -> Option<&ImageName> {
+    let pins = matches!(image.pull, PullPolicy::Pin | PullPolicy::Always) && image.pinned.is_none();
+    match &image.reference {
+        ImageRef::Named(name) if pins && name.digest.is_none() => Some(name),
+        _ => None,
+    }
+}
+
+async fn look_up(images: &ImageStore, deployment: &Deployment) -> Answers {
+    let specs = deployment.services.iter().filter_map(|service| service.task.image.as_ref());
+    let names: BTreeSet<ImageName> = specs.filter_map(open_tag).cloned().collect();
+    let lookups = stream::iter(names).map(|name| async move {
+        let answer = images.resolve(&name, deployment.logins.get(&name.registry)).await;
+        (name, answer)
+    });
+    lookups.buffer_unordered(LOOKUPS_AT_ONCE_MAX).collect().await
+}
+
+/// Returns the warnings, or every image that stops the deploy.
+fn pin(
+    deployment: &mut Deployment,
+    answers: &Answers,
+    state: &state::State,
+    images: &ImageStore,
+) -> Result<BTreeSet<String>, Error> {
+    let (mut warnings, mut refusals, mut code) =
+        (BTreeSet::new(), Vec::new(), ErrorCode::Unavailable);
+    for service in &mut deployment.services {
+        let Some(image) = &mut service.task.image else { continue };
+        let error = match open_tag(image).and_then(|name| answers.get(name)) {
+            None => continue,
+            Some(Ok(digest)) => {
+                image.pinned = Some(digest.clone());
+                continue;
+            }
+            Some(Err(error)) => error,
+        };
+        let deployed = state.service_named(service.name.as_str());
+        let earlier = deployed.and_then(|service| service.spec.task.image.as_ref());
+        let unchanged = earlier.filter(|earlier| earlier.reference == image.reference);
+        let held_under_tag = images.held(image).is_some();
+        image.pinned = unchanged.and_then(|earlier| earlier.pinned.clone());
+        let held = held_under_tag || images.held(image).is_some();
+        let denied = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unauthorised);
+        if image.pull == PullPolicy::Always || (denied && !held) {
+            refusals.push(format!("service {}: {error}", service.name));
+            code = if denied { ErrorCode::NotFound } else { code };
+            continue;
+        }
+        let instead = match (&image.pinned, held) {
+            (Some(_), _) => "keeps the digest that it has",
+            (None, true) => "runs from the copy that this node holds",
+            (None, false) => "is not pinned, and its tasks will try to pull it",
+        };
+        warnings.insert(format!("{} {instead}: {error}", image.reference));
+    }
+    if refusals.is_empty() {
+        return Ok(warnings);
+    }
+    Err(code.because(format!("{}\nNothing was changed.", refusals.join("\n"))))
+}

@@ -1,0 +1,129 @@
+//! This node's images.
+
+use std::collections::BTreeSet;
+
+use axum::{Json, body::Body, extract::State};
+use muster_image::{ImageStore, ImageSummary};
+use muster_model::{
+    image::{Digest, ImageRef},
+    service::Revision,
+    spec::{ImageSpec, MountSource},
+};
+
+use super::{Answer, Backend, done};
+use crate::{
+    archive::{Upload, blocking},
+    extract::Name,
+    lookup, translate,
+    view::{self, Error, ErrorCode},
+};
+
+pub async fn list(State(node): State<Backend>) -> Json<Vec<view::Image>> {
+    Json(node.images.list().iter().map(translate::image).collect())
+}
+
+pub async fn load(State(node): State<Backend>, body: Body) -> Answer<Vec<view::Image>> {
+    let archive = Upload::new(body);
+    let loaded = blocking(move || Ok(node.images.load(archive)?)).await?;
+    Ok(Json(loaded.iter().map(translate::image).collect()))
+}
+
+/// An image that only an earlier revision names may be removed by name.
+pub async fn remove(State(node): State<Backend>, Name(name): Name) -> Answer<view::Outcome> {
+    let (state, images) = (node.manager.read().await?, node.images.clone());
+    let (reference, id) = find(&images.list(), &name)?;
+    let current =
+        state.services().filter_map(|service| state.revision(service.id, service.revision));
+    let keep = named_by(current.map(|revision| &**revision), &images);
+    let change = removal(&id, reference.to_string());
+    blocking(move || Ok(images.remove(&reference, &keep)?)).await?;
+    done([change])
+}
+
+pub async fn prune(State(node): State<Backend>) -> Answer<view::Outcome> {
+    let (state, images) = (node.manager.read().await?, node.images.clone());
+    let services = state.services().map(|service| service.id).chain(state.departing_services());
+    let revisions = services.flat_map(|service| state.revisions(service));
+    let keep = named_by(revisions.map(|revision| &**revision), &images);
+    let removed = blocking(move || Ok(images.prune(&keep)?)).await?;
+    done(removed.images.iter().map(|image| {
+        removal(&image.id, image.names.first().map_or(image.id.to_string(), ToString::to_string))
+    }))
+}
+
+fn removal(id: &Digest, name: String) -> view::Change {
+    view::Change { action: view::Action::Remove, kind: view::Kind::Image, id: id.to_string(), name }
+}
+
+/// The pinned digests and the ids of the images that `revisions` run or mount.
+fn named_by<'a>(
+    revisions: impl Iterator<Item = &'a Revision>,
+    images: &ImageStore,
+) -> BTreeSet<Digest> {
+    let specs = revisions.flat_map(|revision| {
+        let task = &revision.spec.task;
+        let mounted = task.mounts.iter().filter_map(|mount| match &mount.source {
+            MountSource::Image { reference, .. } => Some(ImageSpec::from(reference.clone())),
+            _ => None,
+        });
+        mounted.chain(task.image.clone())
+    });
+    let digests = |spec: ImageSpec| [images.held(&spec).map(|image| image.id.clone()), spec.pinned];
+    specs.flat_map(digests).flatten().collect()
+}
+
+/// By a tag, a name with a digest, or the start of an id.
+fn find(images: &[ImageSummary], text: &str) -> Result<(ImageRef, Digest), Error> {
+    if let Ok(ImageRef::Named(name)) = text.parse() {
+        let has_it = |image: &&ImageSummary| match &name.digest {
+            Some(digest) => image.digests.contains(digest),
+            None => image.names.contains(&name),
+        };
+        if let Some(image) = images.iter().find(has_it) {
+            return Ok((ImageRef::Named(name), image.id.clone()));
+        }
+    }
+    let start = text.strip_prefix("sha256:").unwrap_or(text);
+    let mut matches =
+        images.iter().filter(|image| !start.is_empty() && image.id.hex().starts_with(start));
+    match (matches.next(), matches.next()) {
+        (Some(image), None) => Ok((ImageRef::Id(image.id.clone()), image.id.clone())),
+        (Some(_), Some(_)) => Err(ErrorCode::Ambiguous
+            .because(format!("{text:?} starts the id of more than one image; give more of it"))),
+        (None, _) => {
+            let names = images.iter().flat_map(|image| &image.names);
+            let names: Vec<_> = names.map(ToString::to_string).collect();
+            Err(lookup::not_found("image", text, names.iter().map(String::as_str)))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_found_by_its_tag_before_the_start_of_an_id() {
+        let image = |id: &str, name: &str| ImageSummary {
+            id: format!("sha256:{id:0<64}").parse().unwrap(),
+            names: vec![name.parse().unwrap()],
+            digests: Vec::new(),
+            size: Default::default(),
+            created: None,
+        };
+        let images = [image("db1", "redis:7"), image("db2", "nginx"), image("aa", "db1")];
+        for (typed, expected) in [
+            ("nginx", Ok("db2")),
+            ("db1", Ok("aa0")),
+            ("db10", Ok("db1")),
+            ("sha256:db2", Ok("db2")),
+            ("db", Err(ErrorCode::Ambiguous)),
+            ("sha256:", Err(ErrorCode::NotFound)),
+        ] {
+            let found = find(&images, typed);
+            let found = found.as_ref().map(|(_, id)| &id.hex()[..3]).map_err(|error| error.code);
+            assert_eq!(found, expected, "{typed}");
+        }
+        assert!(find(&images, "redis:8").unwrap_err().message.contains("`redis:7`"));
+    }
+}

@@ -1,0 +1,217 @@
+//! Every route of the native API.
+
+mod contents;
+mod deploy;
+mod images;
+mod logs;
+mod networks;
+mod objects;
+mod services;
+#[cfg(test)]
+mod tests;
+mod volumes;
+mod watch;
+mod why;
+
+use std::{io, sync::Arc, time::SystemTime};
+
+use axum::{
+    Json, Router,
+    extract::State,
+    http::{Method, Uri},
+};
+use muster_agent::Agent;
+use muster_image::ImageStore;
+use muster_manager::Manager;
+use muster_model::{
+    command::Command,
+    content::ContentKind::{self, Config, Secret},
+    id::TaskId,
+    log::{LogQuery, LogRecord},
+    time::Timestamp,
+};
+use tokio::sync::mpsc;
+
+use crate::{
+    Node, PREFIX,
+    openapi::{Document, Route},
+    translate,
+    view::{self, Error, ErrorCode, Outcome},
+};
+
+type Answer<T> = Result<Json<T>, Error>;
+
+/// What the routes need of a node, apart from its volumes.
+#[derive(Clone)]
+struct Backend {
+    manager: Manager,
+    images: ImageStore,
+    logs: Arc<OpenLog>,
+}
+
+type OpenLog = dyn Fn(TaskId, LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> + Send + Sync;
+
+pub fn router(Node { manager, agent }: Node) -> Router {
+    let (images, volumes) = (agent.images().clone(), mount(volume_routes(), agent.clone()));
+    let logs = Arc::new(move |task, query| agent.logs(task, query));
+    mount(backend_routes(), Backend { manager, images, logs }).merge(volumes).fallback(unknown)
+}
+
+fn mount<S: Clone + Send + Sync + 'static>(routes: Vec<Route<S>>, state: S) -> Router {
+    let add = |router: Router<S>, route: Route<S>| {
+        router.route(&format!("{PREFIX}{}", route.path), route.handler)
+    };
+    let router = routes.into_iter().fold(Router::new(), add);
+    router.method_not_allowed_fallback(wrong_method).with_state(state)
+}
+
+fn description() -> serde_json::Value {
+    let mut document = Document::default();
+    document.add(backend_routes());
+    document.add(volume_routes());
+    document.finish()
+}
+
+fn backend_routes() -> Vec<Route<Backend>> {
+    let fixed = [
+        Route::get("/openapi.json", async || Json(description())).about("This description"),
+        Route::get("/version", version).about("The node's release").gives::<view::Version>(),
+        Route::get("/nodes", objects::nodes).about("List nodes").gives_all::<view::Node>(),
+        Route::get("/objects/{name}", objects::inspect)
+            .about("One object of any kind, in full")
+            .gives::<view::Object>(),
+        Route::post("/deploy", deploy::deploy)
+            .about("Pin image tags, then create or update objects, all or none")
+            .takes::<view::Deployment>()
+            .gives::<Outcome>(),
+        Route::get("/services", services::list).about("List services").gives_all::<view::Service>(),
+        Route::delete("/services/{name}", services::remove)
+            .about("Remove services and stacks, named with commas between them")
+            .gives::<Outcome>(),
+        Route::post("/services/{name}/restart", services::restart)
+            .about("Replace a service's tasks")
+            .gives::<Outcome>(),
+        Route::post("/scale", services::scale)
+            .about("Set numbers of replicas")
+            .takes::<view::Scaling>()
+            .gives::<Outcome>(),
+        Route::get("/tasks", services::tasks)
+            .about("List tasks")
+            .query::<view::TaskFilter>()
+            .gives_all::<view::Task>(),
+        Route::get("/watch", watch::watch)
+            .about("Services' progress: now, and on each change")
+            .query::<view::WatchFilter>()
+            .gives_lines::<view::Progress>(),
+        Route::get("/why/{name}", why::why)
+            .about("Why a service or task is as it is")
+            .gives::<view::Explanation>(),
+        Route::get("/logs/{name}", logs::logs)
+            .about("The output of a task, or of a service's tasks in time order")
+            .query::<view::LogFilter>()
+            .gives_lines::<view::LogRecord>(),
+        Route::get("/networks", networks::list).about("List networks").gives_all::<view::Network>(),
+        Route::post("/networks", networks::create)
+            .about("Create a network")
+            .takes::<view::NewNetwork>()
+            .gives::<Outcome>(),
+        Route::get("/networks/{name}", networks::inspect)
+            .about("One network")
+            .gives::<view::Network>(),
+        Route::delete("/networks/{name}", networks::remove)
+            .about("Remove networks, named with commas between them")
+            .gives::<Outcome>(),
+        Route::get("/images", images::list)
+            .about("List this node's images")
+            .gives_all::<view::Image>(),
+        Route::post("/images", images::load)
+            .about("Load a `docker save` or OCI archive")
+            .takes_archive()
+            .gives_all::<view::Image>(),
+        Route::delete("/images/{name}", images::remove)
+            .about("Remove an image, or only the tag if it has others")
+            .gives::<Outcome>(),
+        Route::post("/prune/images", images::prune)
+            .about("Remove the images that no stored revision names")
+            .gives::<Outcome>(),
+    ];
+    (fixed.into_iter())
+        .chain(content_routes(Secret, "/secrets", "/secrets/{name}"))
+        .chain(content_routes(Config, "/configs", "/configs/{name}"))
+        .collect()
+}
+
+fn content_routes(kind: ContentKind, all: &'static str, one: &'static str) -> [Route<Backend>; 4] {
+    [
+        Route::get(all, move |State(node)| contents::list(node, kind))
+            .about("List them, without their data")
+            .gives_all::<view::Content>(),
+        Route::post(all, move |State(node), new| contents::create(node, kind, new))
+            .about("Create one")
+            .takes::<view::NewContent>()
+            .gives::<Outcome>(),
+        Route::get(one, move |State(node), name| contents::inspect(node, kind, name))
+            .about("One of them; only a config comes with its data")
+            .gives::<view::Content>(),
+        Route::delete(one, move |State(node), names| contents::remove(node, kind, names))
+            .about("Remove some, named with commas between them")
+            .gives::<Outcome>(),
+    ]
+}
+
+fn volume_routes() -> Vec<Route<Agent>> {
+    vec![
+        Route::get("/volumes", volumes::list)
+            .about("List this node's volumes")
+            .gives_all::<view::Volume>(),
+        Route::delete("/volumes/{name}", volumes::remove)
+            .about("Delete a volume and its data")
+            .gives::<Outcome>(),
+        Route::get("/volumes/{name}/archive", volumes::export)
+            .about("A volume's files")
+            .gives_archive(),
+        Route::post("/volumes/{name}/archive", volumes::import)
+            .about("Add files to a volume, which is created if need be")
+            .takes_archive()
+            .gives::<Outcome>(),
+    ]
+}
+
+async fn version() -> Json<view::Version> {
+    Json(view::Version { version: env!("CARGO_PKG_VERSION").into() })
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> Error {
+    let path = uri.path();
+    ErrorCode::WrongMethod
+        .because(format!("{path} does not take {method}; see {PREFIX}/openapi.json"))
+}
+
+async fn unknown(uri: Uri) -> Error {
+    ErrorCode::NotFound.because(format!(
+        "there is nothing at {}: this version of Muster serves only its native API, which \
+         {PREFIX}/openapi.json describes, and not Docker's, fleet's or metrics",
+        uri.path()
+    ))
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+async fn execute(manager: &Manager, command: Command) -> Answer<Outcome> {
+    let at = now();
+    let outcome = manager.execute(command).await?;
+    let changes = outcome.effects.iter().map(translate::change).collect();
+    Ok(Json(Outcome { at, changes, warnings: outcome.warnings }))
+}
+
+/// The outcome of a change that needs no manager.
+fn done(changes: impl IntoIterator<Item = view::Change>) -> Answer<Outcome> {
+    Ok(Json(Outcome { at: now(), changes: changes.into_iter().collect(), warnings: Vec::new() }))
+}
+
+/// Reads a field of a request as the model's type for it.
+fn parse<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T, Error> {
+    text.parse().map_err(|error| ErrorCode::Invalid.because(error))
+}

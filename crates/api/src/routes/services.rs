@@ -1,0 +1,81 @@
+//! Services and their tasks.
+
+use std::collections::BTreeMap;
+
+use axum::{Json, extract::State};
+use muster_model::{
+    command::Command,
+    id::ServiceId,
+    refusal::ObjectKind::{Service, Stack},
+};
+use muster_plan::progress;
+
+use super::{Answer, Backend, execute};
+use crate::{
+    extract::{Document, Name, Query},
+    lookup::{Found, find},
+    translate,
+    view::{self, ErrorCode},
+};
+
+pub async fn list(State(node): State<Backend>) -> Answer<Vec<view::Service>> {
+    let state = node.manager.read().await?;
+    Ok(Json(state.services().map(|service| translate::service(&state, service)).collect()))
+}
+
+/// By service and slot, and within a slot oldest first.
+pub async fn tasks(
+    State(node): State<Backend>,
+    Query(filter): Query<view::TaskFilter>,
+) -> Answer<Vec<view::Task>> {
+    let state = node.manager.read().await?;
+    let of = filter.of.map(|name| find(&state, &[Service, Stack], &name)).transpose()?;
+    let services: Vec<ServiceId> = match of {
+        Some(Found::Service(service)) => vec![service.id],
+        Some(Found::Stack(stack)) => {
+            state.stack_services(stack).map(|service| service.id).collect()
+        }
+        _ => state.services().map(|service| service.id).chain(state.departing_services()).collect(),
+    };
+    let tasks = services.into_iter().flat_map(|service| state.service_tasks(service));
+    let shown = tasks.filter(|task| filter.all || progress::is_current(&state, task));
+    Ok(Json(shown.map(|task| translate::task(&state, task)).collect()))
+}
+
+pub async fn scale(
+    State(node): State<Backend>,
+    Document(scaling): Document<view::Scaling>,
+) -> Answer<view::Outcome> {
+    let state = node.manager.read().await?;
+    let mut replicas = BTreeMap::new();
+    for (name, count) in scaling.replicas {
+        let service = state.find_service(&name)?;
+        if replicas.insert(service.id, count).is_some() {
+            return Err(ErrorCode::Invalid.because(format!("{} is named twice", service.spec.name)));
+        }
+    }
+    execute(&node.manager, Command::Scale(replicas)).await
+}
+
+pub async fn restart(State(node): State<Backend>, Name(name): Name) -> Answer<view::Outcome> {
+    let service = node.manager.read().await?.find_service(&name)?.id;
+    execute(&node.manager, Command::Restart(service)).await
+}
+
+pub async fn remove(State(node): State<Backend>, names: Name) -> Answer<view::Outcome> {
+    let state = node.manager.read().await?;
+    let (mut services, mut stacks) = (Vec::new(), Vec::new());
+    for name in names.each(|name| Ok(name.to_owned()))? {
+        match (find(&state, &[Stack, Service], &name)?, state.service_named(&name)) {
+            (Found::Stack(stack), None) => stacks.push(stack.clone()),
+            (Found::Stack(_), Some(service)) => {
+                return Err(ErrorCode::Ambiguous.because(format!(
+                    "{name} is both a stack and a service; remove the service by its id, {}, first",
+                    service.id.short()
+                )));
+            }
+            _ => services.push(state.find_service(&name)?.id),
+        }
+    }
+    execute(&node.manager, Command::Remove { services, stacks }).await
+}

@@ -1,0 +1,125 @@
+//! Progress and logs.
+
+use super::*;
+use crate::view::{LogFilter, Verdict};
+
+async fn watch(rig: &Rig, outcome: &Outcome) -> Streamed {
+    let filter =
+        view::WatchFilter { services: outcome.changes[0].id.clone(), since: Some(outcome.at) };
+    rig.client.open(Url::of(&["watch"]).query(&filter).unwrap()).await.unwrap()
+}
+
+async fn until(stream: &mut Streamed, verdict: Verdict) -> view::ServiceProgress {
+    loop {
+        let progress = next::<view::Progress>(stream).await.unwrap().services.remove(0);
+        if progress.verdict == verdict {
+            return progress;
+        }
+    }
+}
+
+async fn logs(rig: &Rig, name: &str, filter: LogFilter) -> Streamed {
+    rig.client.open(Url::of(&["logs", name]).query(&filter).unwrap()).await.unwrap()
+}
+
+/// The texts of the next `count` records, or of fewer if the stream ends.
+async fn texts(stream: &mut Streamed, count: usize) -> String {
+    let mut texts = String::new();
+    for _ in 0..count {
+        let Some(record) = next::<view::LogRecord>(stream).await else { break };
+        texts += &record.log;
+    }
+    texts
+}
+
+#[tokio::test]
+async fn a_watch_follows_a_service_from_its_start_to_its_removal() {
+    let rig = Rig::start().await;
+    let mut stream = watch(&rig, &rig.deploy(1).await).await;
+    assert!(until(&mut stream, Verdict::Converging).await.reason.is_some());
+    let task = rig.task(1).await;
+    rig.report(&task, TaskState::Running, None).await;
+    // Nothing changes meanwhile: it is the time that it stayed up which settles it.
+    assert_eq!(until(&mut stream, Verdict::Done).await.service.unwrap().ready, 1);
+
+    let mut stream = watch(&rig, &rig.delete("services", "shop").await.unwrap()).await;
+    assert_eq!(until(&mut stream, Verdict::Converging).await.service, None);
+    rig.report(&task, TaskState::Shutdown, None).await;
+    until(&mut stream, Verdict::Gone).await;
+}
+
+#[tokio::test]
+async fn a_watch_that_opens_after_the_failure_still_tells_of_it() {
+    let rig = Rig::start().await;
+    let outcome = rig.deploy(1).await;
+    let task = rig.task(1).await;
+    rig.report(&task, TaskState::Rejected, Some("no such command")).await;
+    let failed = until(&mut watch(&rig, &outcome).await, Verdict::Failed).await;
+    assert!(failed.reason.unwrap().contains("no such command"));
+    assert_eq!(failed.task, Some(task));
+}
+
+/// Two running tasks and one that has ended, which wrote `abcde` between them.
+async fn chatty() -> (Rig, String) {
+    let rig = Rig::start().await;
+    rig.deploy(2).await;
+    let ended = rig.task(1).await;
+    rig.report(&ended, TaskState::Failed, None).await;
+    let (one, two) = (rig.task(1).await, rig.task(2).await);
+    for task in [&one, &two] {
+        rig.report(task, TaskState::Running, None).await;
+    }
+    for (time, (task, text)) in
+        (1..).zip([(&two, "a"), (&ended, "b"), (&two, "c"), (&one, "d"), (&two, "e")])
+    {
+        rig.write_log(task, time, text);
+    }
+    (rig, two)
+}
+
+#[tokio::test]
+async fn a_services_logs_are_merged_in_time_order() {
+    let (rig, _) = chatty().await;
+    let all = LogFilter::default();
+    for (name, filter, expected) in [
+        ("shop_web", all, "abcde"),
+        ("shop_web", LogFilter { tail: Some(2), ..all }, "de"),
+        ("shop_web", LogFilter { since: Some(Timestamp::from_unix_nanos(3)), ..all }, "cde"),
+        ("shop_web.2", all, "ace"),
+    ] {
+        assert_eq!(texts(&mut logs(&rig, name, filter).await, 99).await, expected, "{filter:?}");
+    }
+}
+
+#[tokio::test]
+async fn following_goes_on_with_a_replacement_from_its_first_record() {
+    let (rig, two) = chatty().await;
+    let filter = LogFilter { follow: true, tail: Some(1), since: None };
+    let mut stream = logs(&rig, "shop_web", filter).await;
+    assert_eq!(texts(&mut stream, 1).await, "e");
+    rig.write_log(&two, 6, "f");
+    assert_eq!(texts(&mut stream, 1).await, "f");
+
+    rig.report(&two, TaskState::Failed, None).await;
+    let replacement = rig.task(2).await;
+    rig.write_log(&replacement, 7, "g");
+    rig.write_log(&replacement, 8, "h");
+    rig.report(&replacement, TaskState::Running, None).await;
+    assert_eq!(texts(&mut stream, 2).await, "gh");
+
+    rig.delete("services", "shop").await.unwrap();
+    rig.logs.lock().unwrap().clear();
+    assert_eq!(texts(&mut stream, 99).await, "");
+}
+
+#[tokio::test]
+async fn a_reader_that_stalls_holds_up_nobody_and_loses_nothing() {
+    let (rig, two) = chatty().await;
+    let mut stalled = logs(&rig, &two, LogFilter { follow: true, ..Default::default() }).await;
+    let line = "x".repeat(8192);
+    (10..310).for_each(|time| rig.write_log(&two, time, &line));
+    let whole = texts(&mut logs(&rig, &two, LogFilter::default()).await, 999).await;
+    assert_eq!(whole.len(), 3 + 300 * line.len());
+    rig.post("scale", json!({"replicas": {"shop_web": 3}})).await.unwrap();
+    assert!(texts(&mut stalled, 303).await == whole);
+}
