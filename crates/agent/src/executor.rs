@@ -105,7 +105,10 @@ impl Executor {
         let this = self.clone();
         let answer = move |event| Some(Input::Task(id, event));
         match step {
-            Step::Cancel => return self.hold(id, |held| held.cancel.notify_one()),
+            Step::Cancel => {
+                self.hold(id, |held| held.cancel.notify_one());
+                return;
+            }
             Step::Prepare(assignment) => jobs
                 .spawn(async move { answer(Event::Prepared(this.prepare(id, assignment).await)) }),
             Step::Start(assignment) => {

@@ -1,6 +1,6 @@
 //! How the agent treats one task: its spec, over its image's settings, over the defaults.
 //!
-//! Invariant: a health check means what it means to Docker, where zero is "not set".
+//! Invariant: checks and limits mean what they mean to Docker, where zero is "not set".
 
 use muster_model::{
     spec::{
@@ -47,7 +47,11 @@ impl Conduct {
             pre_stop: task.process.pre_stop.clone(),
             stop_signal: task.process.stop_signal.or(image.stop_signal).unwrap_or(Signal::TERM),
             grace: task.process.grace(),
-            restart: task.restart.clone(),
+            restart: RestartPolicy {
+                max_attempts: nonzero(task.restart.max_attempts),
+                window: nonzero(task.restart.window),
+                ..task.restart
+            },
             is_job: service.is_some_and(|service| service.mode.is_job()),
         }
     }

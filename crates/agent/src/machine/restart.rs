@@ -8,8 +8,8 @@ use muster_model::{spec::RestartCondition, task::TaskState, time::Span};
 
 use super::{clock::Tick, conduct::Conduct};
 
-/// Without a `delay`, the pause is none, then this, then doubles up to `PAUSE_MAX`.
-const PAUSE_FIRST: Span = Span::from_millis(250);
+/// As the leader's: without a `delay`, the pause is none, then this, then doubles up to `PAUSE_MAX`.
+const PAUSE_FIRST: Span = Span::from_millis(100);
 const PAUSE_MAX: Span = Span::from_secs(30);
 
 /// A process that lives this long after a restart has its next one at once.

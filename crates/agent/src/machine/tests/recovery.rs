@@ -128,7 +128,7 @@ fn with_no_manager_a_task_is_restarted_in_place_and_the_count_reported() {
     let mut rig = Rig::running(TaskSpec::default());
     rig.send(Input::Disconnected);
     rig.reports.clear();
-    for pause in [0, 250, 500, 1000] {
+    for pause in [0, 100, 200, 400] {
         let died = rig.now.tick;
         rig.exit(A, exited(Exit::Code(1)));
         assert_eq!(rig.role(A), BackendRole::NotReady);
@@ -158,6 +158,8 @@ fn restarts_in_place_follow_the_policy() {
         (service, OnFailure, None, None, 1, TRIES),
         (service, OnFailure, None, None, 0, 0),
         (service, Never, None, None, 1, 0),
+        (service, Any, Some(0), None, 1, TRIES),
+        (service, Any, Some(2), Some(Span::ZERO), 1, 2),
         (service, Any, Some(2), None, 1, 2),
         (service, Any, Some(2), minute, 1, TRIES),
         (job, Any, None, None, 0, 0),

@@ -1,0 +1,77 @@
+//! The commands that are a node rather than talk to one: `serve`, `down` and `helper`.
+//!
+//! Invariant: each is called before the process has a second thread, which the helpers
+//! rely on to fork.
+
+mod data_dir;
+mod describe;
+mod down;
+mod serve;
+mod settings;
+
+use std::{env, ffi::OsString, io, process::ExitCode};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+pub use self::{down::DownArgs, settings::ServeArgs};
+use crate::cli::{Failure, conclude};
+
+#[derive(Debug, clap::Args)]
+pub struct HelperArgs {
+    helper: Helper,
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Helper {
+    Spawner,
+    Dns,
+}
+
+pub fn serve(arguments: ServeArgs) -> ExitCode {
+    let settings = start_logging().and_then(|()| arguments.settle(&|name| env::var_os(name)));
+    conclude(settings.and_then(|settings| serve::run(&settings)))
+}
+
+pub fn down(arguments: DownArgs) -> ExitCode {
+    conclude(start_logging().and_then(|()| down::run(arguments)))
+}
+
+pub fn helper(HelperArgs { helper, arguments }: HelperArgs) -> ExitCode {
+    match helper {
+        Helper::Spawner => muster_runtime::spawner_main(&arguments),
+        Helper::Dns => muster_net::dns_helper_main(&arguments),
+    }
+}
+
+/// Libraries are heard only when they fail, unless `MUSTER_LOG` is `trace`.
+fn start_logging() -> Result<(), Failure> {
+    let level = env::var("MUSTER_LOG").ok().filter(|level| !level.is_empty());
+    let level = level.map_or(Ok(LevelFilter::INFO), |level| level.parse());
+    let level = level.map_err(|error| Failure::Usage(format!("MUSTER_LOG: {error}")))?;
+    let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::ERROR) };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .with_target(false)
+        // It would report a closed standard error on standard error, and panic.
+        .log_internal_errors(false);
+    let filter = Targets::new().with_default(libraries).with_target("muster", level);
+    tracing_subscriber::registry().with(lines).with(filter).try_init().map_err(failed)
+}
+
+fn require_root(command: &str) -> Result<(), Failure> {
+    if rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    Err(failed(format!(
+        "`muster {command}` needs root, for tasks' namespaces, mounts, cgroups and rules\n\
+         Run it with sudo."
+    )))
+}
+
+fn failed(cause: impl ToString) -> Failure {
+    Failure::Failed(cause.to_string())
+}

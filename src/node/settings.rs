@@ -1,0 +1,323 @@
+//! What `serve` is told, by flags, variables and a file.
+//!
+//! Invariant: for each setting the first of those three that gives it wins, and one that
+//! this version cannot carry out is refused.
+
+use std::{
+    ffi::OsString,
+    fmt::Display,
+    fs,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use muster_model::{Labels, name::NodeName};
+use serde::Deserialize;
+
+use crate::cli::{DEFAULT_DATA_DIR, Failure};
+
+const AFTER_HELP: &str = "Each flag can also be given as MUSTER_<FLAG> (a list with commas), or \
+    as a key in the --config file. A flag wins over a variable, which wins over the file.";
+
+#[derive(Debug, Default, clap::Args, Deserialize)]
+#[command(after_help = AFTER_HELP)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ServeArgs {
+    /// Where the node keeps everything [default: /var/lib/muster]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The node's name [default: the host's]
+    #[arg(long)]
+    name: Option<NodeName>,
+    /// A label for placement; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<Label>,
+    /// The address at which the node is to listen for others
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// The node's address [default: that of --listen]
+    #[arg(long, value_name = "IP:PORT")]
+    advertise: Option<SocketAddr>,
+    /// What a task gets when it mounts /var/run/docker.sock [default: the node's own socket]
+    #[arg(long, value_name = "PATH")]
+    docker_socket: Option<PathBuf>,
+    /// A registry that may be reached without verified TLS; may be repeated
+    #[arg(long, value_name = "HOST:PORT")]
+    insecure_registry: Vec<String>,
+    /// A mirror to ask before Docker Hub; may be repeated
+    #[arg(long, value_name = "URL")]
+    registry_mirror: Vec<String>,
+    /// A TOML file of settings, whose keys are these flags
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+
+    #[arg(long, hide = true)]
+    store: Option<String>,
+    #[arg(long, hide = true)]
+    join: Option<String>,
+    #[arg(long, hide = true)]
+    token: Option<String>,
+    #[arg(long, hide = true)]
+    no_init: bool,
+    #[arg(long, hide = true)]
+    force_new_cluster: bool,
+    #[arg(long, hide = true)]
+    api: Option<String>,
+    #[arg(long, hide = true)]
+    units_dir: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    overlay_addr: Option<IpAddr>,
+    #[arg(long, hide = true)]
+    overlay_port: Option<u16>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub name: Option<NodeName>,
+    pub labels: Labels,
+    pub address: Option<IpAddr>,
+    pub docker_socket: Option<PathBuf>,
+    pub insecure_registries: Vec<String>,
+    pub registry_mirrors: Vec<String>,
+}
+
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
+impl ServeArgs {
+    pub fn settle(self, environment: Environment) -> Result<Settings, Failure> {
+        let all = self.gather(environment)?;
+        all.refuse_unsupported()?;
+        if all.advertise.is_some_and(|address| address.ip().is_unspecified()) {
+            let advice = "--advertise needs an address at which this node can be reached";
+            return Err(Failure::Usage(advice.to_owned()));
+        }
+        let address = all.advertise.or(all.listen).map(|address| address.ip());
+        Ok(Settings {
+            data_dir: all.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()),
+            name: all.name,
+            labels: all.label.into_iter().map(|label| (label.key, label.value)).collect(),
+            address: address.filter(|address| !address.is_unspecified()),
+            docker_socket: all.docker_socket,
+            insecure_registries: all.insecure_registry,
+            registry_mirrors: all.registry_mirror,
+        })
+    }
+
+    fn gather(self, environment: Environment) -> Result<Self, Failure> {
+        let given = self.or(Self::from_variables(&Variables(environment))?);
+        let file = given.config.as_deref().map(Self::from_file).transpose()?;
+        Ok(given.or(file.unwrap_or_default()))
+    }
+
+    fn from_variables(variables: &Variables) -> Result<Self, Failure> {
+        Ok(Self {
+            data_dir: variables.path("DATA_DIR"),
+            name: variables.one("NAME")?,
+            label: variables.list("LABEL")?,
+            listen: variables.one("LISTEN")?,
+            advertise: variables.one("ADVERTISE")?,
+            docker_socket: variables.path("DOCKER_SOCKET"),
+            insecure_registry: variables.list("INSECURE_REGISTRY")?,
+            registry_mirror: variables.list("REGISTRY_MIRROR")?,
+            config: variables.path("CONFIG"),
+            store: variables.one("STORE")?,
+            join: variables.one("JOIN")?,
+            // The variable is also a client's credential, and means nothing here without a join.
+            token: None,
+            no_init: variables.switch("NO_INIT"),
+            force_new_cluster: variables.switch("FORCE_NEW_CLUSTER"),
+            api: variables.one("API")?,
+            units_dir: variables.path("UNITS_DIR"),
+            overlay_addr: variables.one("OVERLAY_ADDR")?,
+            overlay_port: variables.one("OVERLAY_PORT")?,
+        })
+    }
+
+    fn from_file(path: &Path) -> Result<Self, Failure> {
+        let text = fs::read_to_string(path).map_err(|cause| Failure::unreadable(path, cause))?;
+        let mut file: Self = toml::from_str(&text)
+            .map_err(|error| Failure::Usage(format!("{}: {error}", path.display())))?;
+        // A path in a file means the same wherever the node is started from.
+        for relative in [&mut file.data_dir, &mut file.docker_socket].into_iter().flatten() {
+            *relative = path.parent().unwrap_or(path).join(&relative);
+        }
+        Ok(file)
+    }
+
+    fn or(self, weaker: Self) -> Self {
+        fn list<T>(stronger: Vec<T>, weaker: Vec<T>) -> Vec<T> {
+            if stronger.is_empty() { weaker } else { stronger }
+        }
+        Self {
+            data_dir: self.data_dir.or(weaker.data_dir),
+            name: self.name.or(weaker.name),
+            label: list(self.label, weaker.label),
+            listen: self.listen.or(weaker.listen),
+            advertise: self.advertise.or(weaker.advertise),
+            docker_socket: self.docker_socket.or(weaker.docker_socket),
+            insecure_registry: list(self.insecure_registry, weaker.insecure_registry),
+            registry_mirror: list(self.registry_mirror, weaker.registry_mirror),
+            config: self.config.or(weaker.config),
+            store: self.store.or(weaker.store),
+            join: self.join.or(weaker.join),
+            token: self.token.or(weaker.token),
+            no_init: self.no_init || weaker.no_init,
+            force_new_cluster: self.force_new_cluster || weaker.force_new_cluster,
+            api: self.api.or(weaker.api),
+            units_dir: self.units_dir.or(weaker.units_dir),
+            overlay_addr: self.overlay_addr.or(weaker.overlay_addr),
+            overlay_port: self.overlay_port.or(weaker.overlay_port),
+        }
+    }
+
+    fn refuse_unsupported(&self) -> Result<(), Failure> {
+        const ALONE: &str = "runs clusters of one node";
+        let other_store = self.store.as_deref().is_some_and(|store| store != "raft");
+        let unsupported = [
+            (self.join.is_some(), "--join", ALONE),
+            (self.token.is_some(), "--token", ALONE),
+            (self.no_init, "--no-init", ALONE),
+            (self.force_new_cluster, "--force-new-cluster", ALONE),
+            (self.overlay_addr.is_some(), "--overlay-addr", ALONE),
+            (self.overlay_port.is_some(), "--overlay-port", ALONE),
+            (other_store, "--store", "has only its built-in store, `raft`"),
+            (self.api.is_some(), "--api", "answers only on the node's socket"),
+            (self.units_dir.is_some(), "--units-dir", "does not run unit files"),
+        ];
+        unsupported.into_iter().find(|(given, ..)| *given).map_or(Ok(()), |(_, flag, limit)| {
+            Err(Failure::Usage(format!("{flag} cannot be used: this version of Muster {limit}")))
+        })
+    }
+}
+
+/// The directory that `serve` would use, given these two of its flags.
+pub fn data_dir(
+    data_dir: Option<PathBuf>,
+    config: Option<PathBuf>,
+    environment: Environment,
+) -> Result<PathBuf, Failure> {
+    let all = ServeArgs { data_dir, config, ..ServeArgs::default() }.gather(environment)?;
+    Ok(all.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()))
+}
+
+/// The `MUSTER_` variables. An empty one is not set.
+struct Variables<'a>(Environment<'a>);
+
+impl Variables<'_> {
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.0(&format!("MUSTER_{name}")).filter(|value| !value.is_empty()).map(PathBuf::from)
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        Some(self.path(name)?.to_string_lossy().into_owned())
+    }
+
+    fn switch(&self, name: &str) -> bool {
+        self.text(name).is_some_and(|text| !["0", "false", "no", "off"].contains(&&*text))
+    }
+
+    fn one<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Failure> {
+        self.text(name).map(|text| parse(name, &text)).transpose()
+    }
+
+    fn list<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Vec<T>, Failure> {
+        let text = self.text(name).unwrap_or_default();
+        text.split_terminator(',').map(|item| parse(name, item.trim())).collect()
+    }
+}
+
+fn parse<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T, Failure> {
+    text.parse().map_err(|error| Failure::Usage(format!("MUSTER_{name}: {error}")))
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Label {
+    key: String,
+    value: String,
+}
+
+impl FromStr for Label {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
+        let (key, value) = parts.ok_or(format!("{text:?} is not a label: write KEY=VALUE"))?;
+        Ok(Self { key: key.to_owned(), value: value.to_owned() })
+    }
+}
+
+impl TryFrom<String> for Label {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    fn settle(flags: &str, variables: &[(&str, &str)], file: &str) -> Result<Settings, Failure> {
+        let dir = tempfile::tempdir().unwrap();
+        let config = dir.path().join("muster.toml");
+        fs::write(&config, file).unwrap();
+        let words = ["serve", "--config", config.to_str().unwrap()];
+        let matches = ServeArgs::augment_args(clap::Command::new("serve"))
+            .get_matches_from(words.into_iter().chain(flags.split_whitespace()));
+        let environment = |name: &str| Some(variables.iter().find(|(n, _)| *n == name)?.1.into());
+        ServeArgs::from_arg_matches(&matches).unwrap().settle(&environment)
+    }
+
+    #[test]
+    fn a_flag_wins_over_a_variable_which_wins_over_the_file() {
+        let file =
+            "name = 'file'\nlabel = ['from=file']\ndata-dir = '/d'\nlisten = '10.0.0.1:2377'";
+        let variables =
+            [("MUSTER_NAME", "variable"), ("MUSTER_LABEL", "a=1, b=x=y"), ("MUSTER_DATA_DIR", "")];
+        let settings = settle("--name flag --store raft", &variables, file).unwrap();
+        let labels = [("a", "1"), ("b", "x=y")].map(|(k, v)| (k.to_owned(), v.to_owned()));
+        assert_eq!(settings.name, "flag".parse().ok());
+        assert_eq!(settings.labels, Labels::from(labels));
+        assert_eq!(settings.data_dir, Path::new("/d"));
+        assert_eq!(settings.address, "10.0.0.1".parse().ok());
+    }
+
+    #[test]
+    fn the_address_is_the_advertised_one_or_else_a_definite_one_listened_on() {
+        for (flags, address) in [
+            ("", None),
+            ("--listen 0.0.0.0:2377", None),
+            ("--listen 0.0.0.0:2377 --advertise 10.0.0.2:2377", "10.0.0.2".parse().ok()),
+        ] {
+            assert_eq!(settle(flags, &[], "").unwrap().address, address, "{flags}");
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_carried_out_is_wrong_usage_and_is_named() {
+        let none = ("", "");
+        for (flags, variable, file, says) in [
+            ("--join 10.0.0.1:2377 --token t", none, "", "--join"),
+            ("--store etcd://a:1", none, "", "--store"),
+            ("--overlay-port 4789", none, "", "--overlay-port"),
+            ("--advertise 0.0.0.0:1", none, "", "--advertise"),
+            ("", ("MUSTER_NO_INIT", "1"), "", "--no-init"),
+            ("", ("MUSTER_LABEL", "bare"), "", "MUSTER_LABEL"),
+            ("", none, "api = '0.0.0.0:1'", "--api"),
+            ("", none, "\nnmae = 'a'", "line 2"),
+            ("", none, "name = 'a b'", "not a valid node name"),
+        ] {
+            let failure = settle(flags, &[variable], file).unwrap_err();
+            assert!(failure.to_string().contains(says), "{failure}");
+            assert_eq!(failure.exit_code(), 2);
+        }
+    }
+}
