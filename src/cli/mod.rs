@@ -15,7 +15,7 @@ mod launch;
 mod list;
 mod logs;
 mod network;
-mod output;
+pub mod output;
 mod progress;
 #[cfg(test)]
 mod samples;
