@@ -16,7 +16,8 @@ pub enum StoreError {
     Disk { path: PathBuf, cause: Arc<io::Error> },
     #[error(
         "{} is damaged: {detail}; replace the directory that holds it with a copy from a backup, \
-         or move that directory away to found a new cluster and deploy again (volumes are kept)",
+         or move that directory away to found a new cluster and deploy again (volumes are kept); \
+         either way, delete agent/assignment in the data directory before starting",
         path.display()
     )]
     Damaged { path: PathBuf, detail: String },

@@ -1,0 +1,145 @@
+//! The one loop that writes: it gives [`Leader`] requests, the time and randomness,
+//! and gives the store what it decides.
+//!
+//! Invariant: the first proposal that fails ends the leader, so nothing planned on
+//! it is acknowledged, and planning starts again from the committed state.
+
+use std::{
+    collections::VecDeque,
+    future::pending,
+    iter,
+    time::{Duration, SystemTime},
+};
+
+use muster_model::{command::Outcome, time::Timestamp};
+use muster_store::{Pending, Status, Store, StoreError, Term};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{Leader, ManagerError, Request};
+
+pub(crate) type Reply = oneshot::Sender<Result<Outcome, ManagerError>>;
+type Queue = mpsc::Receiver<(Request, Reply)>;
+
+/// Entries planned ahead of the disk. Beyond that, requests gather into larger entries.
+const IN_FLIGHT_MAX: usize = 4;
+
+/// Timers are in wall time, so a step of the clock is noticed within this.
+const SLEEP_MAX: Duration = Duration::from_secs(10);
+
+/// Before leading again in a term that outlived a failed proposal.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// Returns why it has ended for good.
+pub(crate) async fn run(
+    store: Store,
+    mut queue: Queue,
+    mut stop: watch::Receiver<bool>,
+) -> StoreError {
+    let mut status = store.status();
+    loop {
+        let current = status.borrow_and_update().clone();
+        let cause = match current {
+            Status::Leading(term) => lead(&store, term, &mut queue, &mut stop).await,
+            Status::Unavailable(cause) => cause,
+            Status::Stopped(cause) => return cause,
+        };
+        let retry = Instant::now() + RETRY_PAUSE;
+        loop {
+            tokio::select! {
+                biased;
+                _ = stop.wait_for(|stop| *stop) => return StoreError::Closed,
+                changed = status.changed() => match changed {
+                    Ok(()) => break,
+                    Err(_) => return StoreError::Internal("its task has ended".into()),
+                },
+                () = sleep_until(retry) => break,
+                Some((_, reply)) = queue.recv() => drop(reply.send(Err(cause.clone().into()))),
+            }
+        }
+    }
+}
+
+/// Leads for as long as it can, and returns why no longer.
+async fn lead(
+    store: &Store,
+    term: Term,
+    queue: &mut Queue,
+    stop: &mut watch::Receiver<bool>,
+) -> StoreError {
+    let mut leader = Leader::<Reply>::new(term, store.watch().borrow().clone());
+    let mut in_flight = VecDeque::new();
+    let mut deposed = std::pin::pin!(deposed(store, term));
+    let mut stopping = false;
+    let cause = loop {
+        if stopping && in_flight.is_empty() {
+            break StoreError::Closed;
+        }
+        let may_plan = !stopping && in_flight.len() < IN_FLIGHT_MAX;
+        let first = tokio::select! {
+            biased;
+            result = oldest(&mut in_flight) => {
+                if let Err(cause) = result {
+                    break cause;
+                }
+                for (reply, answer) in leader.committed() {
+                    drop(reply.send(answer.map_err(ManagerError::Refused)));
+                }
+                continue;
+            }
+            cause = &mut deposed => break cause,
+            _ = stop.wait_for(|stop| *stop), if !stopping => {
+                stopping = true;
+                continue;
+            }
+            Some(request) = queue.recv(), if may_plan => Some(request),
+            () = due(leader.wake_at()), if may_plan => None,
+        };
+        let waiting = first.into_iter().chain(iter::from_fn(|| queue.try_recv().ok()));
+        // One whose sender has given up should not take effect long after.
+        let wanted = waiting.filter(|(_, reply)| !reply.is_closed());
+        let proposal = leader.pass(wanted, now(), &mut rand::rng());
+        match store.propose(proposal).await {
+            Ok(pending) => in_flight.push_back(pending),
+            Err(cause) => break cause,
+        }
+    };
+    for reply in leader.depose() {
+        drop(reply.send(Err(cause.clone().into())));
+    }
+    cause
+}
+
+/// Takes the result of the oldest proposal. Safe to cancel.
+async fn oldest(in_flight: &mut VecDeque<Pending>) -> Result<(), StoreError> {
+    let Some(proposal) = in_flight.front_mut() else { return pending().await };
+    let result = proposal.await;
+    in_flight.pop_front();
+    result
+}
+
+/// Resolves with the cause once `term` is over.
+pub(crate) async fn deposed(store: &Store, term: Term) -> StoreError {
+    let mut status = store.status();
+    let over = status.wait_for(|status| !matches!(status, Status::Leading(now) if *now == term));
+    match over.await.as_deref() {
+        Ok(Status::Unavailable(cause) | Status::Stopped(cause)) => cause.clone(),
+        Ok(Status::Leading(_)) | Err(_) => StoreError::NotLeader,
+    }
+}
+
+async fn due(time: Option<Timestamp>) {
+    let Some(time) = time else { return pending().await };
+    while let now = now()
+        && now < time
+    {
+        sleep(time.since(now).duration().min(SLEEP_MAX)).await;
+    }
+}
+
+fn now() -> Timestamp {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Timestamp::from_unix_nanos(i64::try_from(since_epoch.as_nanos()).unwrap_or(i64::MAX))
+}
