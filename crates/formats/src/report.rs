@@ -101,8 +101,12 @@ impl Report {
         }
     }
 
-    fn add(&self, severity: Severity, place: Option<&Place>, problem: Problem) {
+    fn add(&self, severity: Severity, place: Option<&Place>, mut problem: Problem) {
         let line = place.map(|place| place.source.line(place.line));
+        // Text copied from a web page has these, and they cannot be seen.
+        if severity == Severity::Error && line.is_some_and(|line| line.contains('\u{a0}')) {
+            problem = problem.help("this line has no-break spaces; replace them with plain ones");
+        }
         let line = line.filter(|line| line.len() <= LINE_BYTES_MAX && !line.trim().is_empty());
         self.record(severity, place.map(Place::position), line, problem);
     }
@@ -128,6 +132,10 @@ impl Report {
     /// Keeps the line at `place` out of everything that is printed.
     pub fn hide(&self, place: &Place) {
         self.secret_lines.borrow_mut().insert((place.source.path.clone(), place.line));
+    }
+
+    pub fn is_hidden(&self, place: &Place) -> bool {
+        self.secret_lines.borrow().contains(&(place.source.path.clone(), place.line))
     }
 
     /// Whether there is room for `bytes` more. The first refusal is reported.

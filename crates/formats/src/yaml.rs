@@ -59,6 +59,10 @@ impl<'a> Reader<'a> {
         let mut problem = problem(format!("invalid YAML: {}", error.info()));
         if indent.chars().any(|c| c != ' ') {
             problem = problem.help("indent with plain spaces, not tabs");
+        } else if line.starts_with("```") {
+            problem = problem.help("remove the Markdown fence around the file");
+        } else if self.source.line(place.line.saturating_sub(1)).contains(":\u{a0}") {
+            problem = problem.help("the line above has a no-break space after its colon");
         }
         // With no tree, nothing tells whether this is a secret's or a config's.
         if line.contains("content:") {

@@ -144,7 +144,7 @@ fn object(map: Map, at: &Node, shape: &Shape, name: &str, scope: Scope) -> Value
         let item = match shape.field(&key) {
             Some(field) => node(item, field, &format!("`{key}`"), scope),
             None if item.implied => item,
-            None if key.starts_with("x-") && !name.contains(EXTENSION_KEY) => {
+            None if key.starts_with("x-") => {
                 check_extension(&key, &item, shape, scope);
                 node(item, &Shape::Any, name, scope)
             }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     report::problem,
-    tree::{Node, Value},
+    tree::{Node, Tag, Value},
 };
 
 struct Extender<'a> {
@@ -43,7 +43,9 @@ impl Extender<'_> {
             return service.with(Value::Invalid);
         }
         let mut own = service.clone();
-        let Some(extends) = own.take("extends") else { return own };
+        let Some(extends) = own.take("extends").filter(|it| it.tag != Some(Tag::Reset)) else {
+            return own;
+        };
         match self.base(&extends, file, chain) {
             Some(base) => merge::nodes(base, own, &SERVICE),
             None => {

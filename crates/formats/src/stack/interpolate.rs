@@ -60,6 +60,8 @@ pub(super) fn tree(node: &mut Node, variables: &Variables, report: &Report) {
             Ok(Expansion { text, unset }) => {
                 report.spend(text.len(), &node.place);
                 for name in &unset {
+                    // What follows a stray `$` in a secret is part of the secret.
+                    let name = if report.is_hidden(&node.place) { "in this secret" } else { name };
                     let problem =
                         problem(format!("the variable {name} is not set, so it is empty"))
                             .help("set it in the environment or in .env, or write `$$` for a `$`");

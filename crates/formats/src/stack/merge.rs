@@ -9,20 +9,18 @@ use super::shape::{Identity, Shape};
 use crate::tree::{Node, Tag, Value};
 
 pub(super) fn nodes(base: Node, mut over: Node, shape: &Shape) -> Node {
-    if over.tag.is_some() || matches!(shape, Shape::Whole(_)) {
-        return over;
-    }
-    if base.tag == Some(Tag::Reset) {
+    let replaces = match shape {
+        Shape::Whole(_) => true,
+        Shape::PerDriver(_) => {
+            base.text("driver").zip(over.text("driver")).is_some_and(|(old, new)| old != new)
+        }
+        _ => false,
+    };
+    if replaces || over.tag.is_some() || base.tag == Some(Tag::Reset) {
         return over;
     }
     if let Some(inner) = shape.inner() {
         return nodes(base, over, inner);
-    }
-    // One logging driver's options mean nothing to another.
-    let drivers = base.text("driver").zip(over.text("driver"));
-    let is_logging = matches!(shape.fields(), [("driver", _), ("options", _)]);
-    if is_logging && drivers.is_some_and(|(old, new)| old != new) {
-        return over;
     }
     over.value = match (base.value, over.value) {
         (Value::Map(mut merged), Value::Map(entries)) => {

@@ -126,15 +126,23 @@ fn variables(
     variables
 }
 
+/// A secret's value is in its `content`, or in whatever its author took for that.
+fn hide_secrets(document: &Node, report: &Report) {
+    let shape = FILE.field("secrets").and_then(|secrets| secrets.field(""));
+    let may_be_value = |key: &str| key == "content" || shape.and_then(|it| it.field(key)).is_none();
+    for (_, secret) in document.entries("secrets") {
+        let values = secret.entries("").filter(|(key, _)| may_be_value(key)).map(|(_, node)| node);
+        for value in values.chain(secret.as_text().map(|_| secret)) {
+            report.hide(&value.key);
+            report.hide(&value.place);
+        }
+    }
+}
+
 impl Scope<'_> {
     /// One document, interpolated and in long syntax.
     pub fn prepare(self, mut document: Node) -> Node {
-        for (_, secret) in document.entries("secrets") {
-            if let Some(content) = secret.get("content") {
-                self.report.hide(&content.key);
-                self.report.hide(&content.place);
-            }
-        }
+        hide_secrets(&document, self.report);
         interpolate::tree(&mut document, self.variables, self.report);
         canonical::node(document, &FILE, "the file", self)
     }

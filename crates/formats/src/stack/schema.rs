@@ -7,7 +7,9 @@ use super::{
     scalar::Scalar,
     shape::{
         Bare,
-        Shape::{self, Any, Ignored, List, Named, Object, Pairs, Required, Short, Whole},
+        Shape::{
+            self, Any, Ignored, List, Named, Object, Pairs, PerDriver, Required, Short, Whole,
+        },
     },
     short::{self, identity},
 };
@@ -113,7 +115,7 @@ pub(super) static SERVICE: Shape = Object(&[
     ("label_file", ENV_FILES),
     ("labels", LABELS),
     ("links", Ignored(NO_LINKS, &TEXTS)),
-    ("logging", Object(&[("driver", TEXT), ("options", OPTIONS)])),
+    ("logging", PerDriver(&Object(&[("driver", TEXT), ("options", OPTIONS)]))),
     ("mac_address", TEXT),
     ("mem_limit", SIZE),
     ("mem_reservation", SIZE),
@@ -158,7 +160,7 @@ pub(super) static SERVICE: Shape = Object(&[
     ("volumes", List(&MOUNT, Some(identity::target))),
     ("volumes_from", TEXTS),
     ("working_dir", TEXT),
-    (EXTENSION_KEY, EXTENSION),
+    (EXTENSION_KEY, Short(short::closed, &EXTENSION)),
 ]);
 
 const BUILD: Shape = Short(
@@ -360,13 +362,15 @@ const EXTENSION: Shape = Object(&[
     ("driver", TEXT),
     ("exclusive", BOOL),
     ("lost_after", DURATION),
-    ("readiness", READINESS),
-    ("rollout", Object(&[("canary", INT), ("deadline", DURATION), ("min_healthy", INT)])),
+    ("readiness", Short(short::closed, &READINESS)),
+    ("rollout", Short(short::closed, &ROLLOUT)),
     ("schedule", TEXT),
     ("secret_env", Named(&TEXT)),
     ("sticky", BOOL),
     ("with", TEXTS),
 ]);
+
+const ROLLOUT: Shape = Object(&[("canary", INT), ("deadline", DURATION), ("min_healthy", INT)]);
 
 const READINESS: Shape = Object(&[
     ("exec", WORDS),
@@ -409,9 +413,18 @@ const VOLUME: Shape = Short(
         ("external", BOOL),
         ("labels", LABELS),
         ("name", TEXT),
-        ("x-cluster-spec", Ignored("Muster has no CSI volumes", &Any)),
+        ("x-cluster-spec", Ignored("Muster has no CSI volumes", &CLUSTER_VOLUME)),
     ]),
 );
+
+const CLUSTER_VOLUME: Shape = Object(&[
+    ("access_mode", Any),
+    ("accessibility_requirements", Named(&List(&Object(&[("segments", LABELS)]), None))),
+    ("availability", TEXT),
+    ("capacity_range", Named(&SIZE)),
+    ("group", TEXT),
+    ("secrets", Any),
+]);
 
 /// A secret or a config.
 const CONTENT: Shape = Short(

@@ -18,6 +18,8 @@ pub(super) enum Shape {
     Short(Rewrite, &'static Shape),
     /// Overriding replaces it, and does not merge.
     Whole(&'static Shape),
+    /// Overriding replaces it if it names another `driver`, to which the old options mean nothing.
+    PerDriver(&'static Shape),
     /// Its object is invalid without it.
     Required(&'static Shape),
     /// Has no effect, for this reason.
@@ -46,6 +48,7 @@ impl Shape {
         match self {
             Self::Short(_, inner)
             | Self::Whole(inner)
+            | Self::PerDriver(inner)
             | Self::Required(inner)
             | Self::Ignored(_, inner) => Some(inner),
             _ => None,

@@ -90,8 +90,8 @@ impl<'a> Builder<'a> {
             if problem.field == "task.image" && !is_process && self.explains_image(object) {
                 continue;
             }
-            if DEFERRED.iter().any(|field| problem.field.starts_with(field)) || !node.is_complete()
-            {
+            let is_deferred = DEFERRED.iter().any(|field| problem.field.starts_with(field));
+            if (is_deferred && !is_process) || !node.is_complete() {
                 self.report.defer(&node.key, problem.to_string());
             } else {
                 self.report.error(&node.key, problem.to_string());

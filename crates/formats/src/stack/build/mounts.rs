@@ -65,6 +65,9 @@ impl<'a> Builder<'a> {
             let Some(lender) = self.sibling(key, node).filter(|_| visited.insert(key)) else {
                 continue;
             };
+            if !self.report.spend(lender.bytes(), &node.place) {
+                break;
+            }
             waiting.extend(lender.texts("volumes_from").map(|from| (from, read_only)));
             let lent = lender.items("volumes").filter(|it| targets.insert(identity::target(it)));
             mounts.extend(self.list(FIELD, lent, |lent| {

@@ -72,7 +72,7 @@ impl<'a> Builder<'a> {
         let swap = memory.and_then(|memory| total.0.checked_sub(memory.0));
         if swap.is_none() {
             let message = "`memswap_limit` includes memory, so it needs a memory limit no larger";
-            self.report.reject(node, message);
+            self.report.defer(&node.place, message);
         }
         swap.map(|swap| Swap::UpTo(Bytes(swap)))
     }

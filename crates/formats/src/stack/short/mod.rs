@@ -47,6 +47,14 @@ pub(super) fn service(node: &Node, _: Scope) -> Rewritten {
     }
 }
 
+/// In Muster's own extension every key is known, so there an `x-` key is a slip.
+pub(super) fn closed(node: &Node, scope: Scope) -> Rewritten {
+    for (key, value) in node.entries("").filter(|(key, _)| key.starts_with("x-")) {
+        scope.report.error(&value.key, format!("unknown key `{key}` under `x-muster`"));
+    }
+    Ok(None)
+}
+
 pub(super) fn one_or_many(node: &Node, _: Scope) -> Rewritten {
     Ok(node.as_text().map(|text| node.with(Value::List(vec![node.part(text)]))))
 }
