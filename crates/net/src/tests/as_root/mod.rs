@@ -8,7 +8,7 @@ mod traffic;
 
 use std::{net::Ipv4Addr, path::Path, sync::Arc};
 
-use muster_lab::Host;
+use muster_lab::{Host, wait_for};
 
 use self::place::Place;
 use super::cluster::Cluster;
@@ -65,6 +65,7 @@ fn neighbour(link: u8) -> (Host, Place) {
         host.pid()
     ));
     host.sh(&format!("ip address add {far}/24 dev eth0; ip link set eth0 up"));
+    wait_for("the link's carrier", || !Place::node().sh("ip route").contains("linkdown"));
     let mut place = Place::at(&format!("/proc/{}/ns/net", host.pid()));
     place.serve("0.0.0.0:80", "outside");
     (host, place)

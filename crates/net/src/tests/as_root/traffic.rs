@@ -168,8 +168,10 @@ fn the_newest_namespace_holds_an_address_and_an_ended_one_leaves_nothing() {
                 tasks.iter().map(|&n| scope.spawn(move || start(network, cluster, n))).collect();
             starts.into_iter().map(|start| start.join().unwrap()).collect::<Vec<_>>()
         });
+        // Not TCP: a connection that is still closing when its address moves keeps the old
+        // namespace for as long as the kernel retries, which is about two minutes.
         for (place, task) in places.iter().zip(&tasks).skip(1) {
-            place.gets("10.0.1.10:80", &format!("10 sees 10.0.1.{task}"));
+            assert_eq!(place.udp("10.0.1.10:80"), format!("10 sees 10.0.1.{task}"));
         }
 
         let mut successor = Place::new(network.attach(&cluster.task_network(10)).unwrap());
