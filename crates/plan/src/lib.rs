@@ -1,1 +1,22 @@
 //! Decides what should change, and says why.
+//!
+//! A [`Pass`] takes commands, reports and the time, and gives the changes that
+//! follow from them. [`assignment`] and [`progress`] read a state for nodes and
+//! for people. Nothing here reads a clock, a file or a socket, and nothing is
+//! remembered between passes outside the state.
+
+mod addresses;
+pub mod assignment;
+mod command;
+mod nodes;
+mod pass;
+mod placement;
+mod ports;
+pub mod progress;
+mod reports;
+mod restart;
+mod service;
+mod slot;
+mod subnets;
+
+pub use self::pass::{CHANGES_PER_PASS, Pass, Planned};

@@ -1,0 +1,192 @@
+//! A deployment: networks, contents and services brought up to date together.
+//!
+//! Invariant: conflicts are judged on the result, so services may swap ports or
+//! addresses in one deploy.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use muster_model::{
+    change::Change,
+    command::{Action, Deployment, Outcome},
+    content::ContentKind,
+    image::PullPolicy,
+    refusal::{ObjectKind, Refusal},
+    rollout::RolloutPhase,
+    service::{Bindings, Logins, Service},
+    slot::{SlotEnd, SlotRecord},
+    spec::{ServiceSpec, TaskSpec},
+    state::SlotGroup,
+    validate,
+};
+
+use super::{endpoint::Reserved, name_taken, refuse_any, registry_of, service_effect};
+use crate::{Pass, placement::filter, ports};
+
+impl Pass<'_> {
+    pub(super) fn deploy(&mut self, mut it: Deployment, out: &mut Outcome) -> Result<(), Refusal> {
+        refuse_any(validate::deployment(&it))?;
+        out.warnings.extend(validate::warnings(&it).iter().map(ToString::to_string));
+        let stacks = (it.services.iter_mut().map(|spec| &mut spec.stack))
+            .chain(it.networks.iter_mut().map(|spec| &mut spec.stack))
+            .chain(it.contents.iter_mut().map(|spec| &mut spec.stack));
+        stacks.filter(|stack| stack.is_none()).for_each(|stack| stack.clone_from(&it.stack));
+
+        if let Some(stack) = it.stack.as_ref().filter(|_| it.prune) {
+            let listed: BTreeSet<_> = it.services.iter().map(|spec| &spec.name).collect();
+            let services = self.state.stack_services(stack);
+            let unlisted: Vec<_> =
+                services.filter(|it| !listed.contains(&it.spec.name)).cloned().collect();
+            unlisted.iter().for_each(|service| self.remove_service(service, out));
+        }
+        // Chosen subnets first, so that picked ones avoid them.
+        it.networks.sort_by_key(|spec| spec.subnets.is_empty());
+        it.networks.into_iter().try_for_each(|spec| self.put_network(spec, out))?;
+        let mut users = BTreeSet::new();
+        for spec in it.contents {
+            users.extend(self.put_content(spec, out)?);
+        }
+        let reserved = Reserved::by(&it.services);
+        let mut deployed = Vec::new();
+        for spec in it.services {
+            let service = self.deploy_service(spec, &reserved, out)?;
+            self.keep_login(&service, &it.logins);
+            users.remove(&service.id);
+            deployed.push(service);
+        }
+        users.into_iter().try_for_each(|id| self.rebind_contents(id, out))?;
+        deployed.iter().try_for_each(|service| self.check_dependencies(service))?;
+        self.check_conflicts(&deployed)?;
+        out.warnings.extend(deployed.iter().filter_map(|it| self.unmet_constraints(&it.spec)));
+        Ok(())
+    }
+
+    fn deploy_service(
+        &mut self,
+        mut spec: ServiceSpec,
+        reserved: &Reserved,
+        out: &mut Outcome,
+    ) -> Result<Arc<Service>, Refusal> {
+        let old = self.state.service_named(spec.name.as_str()).cloned();
+        if let Some(old) = old.as_ref().map(|old| &old.spec) {
+            if old.name != spec.name || old.stack != spec.stack {
+                return Err(name_taken(ObjectKind::Service, old.name.as_str(), &old.stack));
+            }
+            if std::mem::discriminant(&old.mode) != std::mem::discriminant(&spec.mode) {
+                return Err(Refusal::ModeChanged {
+                    service: spec.name,
+                    from: old.mode,
+                    to: spec.mode,
+                });
+            }
+            carry_over(&old.task, &mut spec.task);
+        }
+        let bindings = self.bind(&spec)?;
+        let (service, mut action) = self.put_service(old.as_ref(), spec, bindings, reserved)?;
+        if matches!(action, Action::Unchanged | Action::Update) && self.try_again(&service) {
+            action = Action::Roll;
+        }
+        out.effects.push(service_effect(action, &service));
+        Ok(service)
+    }
+
+    fn bind(&mut self, spec: &ServiceSpec) -> Result<Bindings, Refusal> {
+        let mut bindings = self.bind_contents(spec)?;
+        if !ports::is_addressed(spec) {
+            return Ok(bindings);
+        }
+        let mut way_out = false;
+        for attachment in spec.task.network.attachments() {
+            let name = &attachment.network;
+            let network = self.state.network_named(name.as_str());
+            let network =
+                network.ok_or_else(|| missing(spec, ObjectKind::Network, name.as_str()))?;
+            way_out |= !network.spec.internal;
+            bindings.networks.insert(name.clone(), network.id);
+        }
+        if bindings.networks.is_empty() || (!way_out && !spec.endpoint.ports.is_empty()) {
+            bindings.egress = Some(self.egress_network()?);
+        }
+        Ok(bindings)
+    }
+
+    pub(super) fn bind_contents(&self, spec: &ServiceSpec) -> Result<Bindings, Refusal> {
+        let task = &spec.task;
+        let bind = |kind: ContentKind, name: &muster_model::name::ContentName| {
+            let content = self.state.content_named(kind, name.as_str());
+            Ok((name.clone(), content.ok_or_else(|| missing(spec, kind.into(), name.as_str()))?.id))
+        };
+        let secrets =
+            task.secrets.iter().map(|it| &it.source).chain(task.process.secret_env.values());
+        let configs = task.configs.iter().map(|it| &it.source);
+        Ok(Bindings {
+            secrets: secrets.map(|it| bind(ContentKind::Secret, it)).collect::<Result<_, _>>()?,
+            configs: configs.map(|it| bind(ContentKind::Config, it)).collect::<Result<_, _>>()?,
+            ..Bindings::default()
+        })
+    }
+
+    /// Deploying a broken service again is how people say that they have mended the
+    /// cause. It resumes a paused rollout, and retries the slots that have no task.
+    fn try_again(&mut self, service: &Service) -> bool {
+        let before = self.changes.len();
+        if self.state.rollout(service.id).is_some_and(|rollout| rollout.phase.is_paused()) {
+            self.start_rollout(service, RolloutPhase::Updating, None);
+        }
+        let slots = self.state.slots(service.id).clone();
+        for (slot, view) in
+            slots.group(SlotGroup::Restarted).filter_map(|it| Some((it, slots.get(it)?)))
+        {
+            let Some(record) = view.record.as_ref() else { continue };
+            if record.end != Some(SlotEnd::Finished)
+                && !view.tasks.iter().any(|task| task.is_wanted())
+            {
+                let record =
+                    SlotRecord { restarts: None, end: None, gated: true, ..(**record).clone() };
+                self.emit(Change::PutSlot { service: service.id, slot, record: Arc::new(record) });
+            }
+        }
+        self.changes.len() > before
+    }
+
+    /// A deploy that brings no login for the image's registry keeps the one that is stored.
+    fn keep_login(&mut self, service: &Service, offered: &Logins) {
+        let offered = registry_of(&service.spec).and_then(|it| offered.get_key_value(it));
+        let Some((registry, login)) = offered else { return };
+        let mut logins = self.state.logins(service.id).cloned().unwrap_or_default();
+        if logins.insert(registry.clone(), login.clone()).as_ref() != Some(login) {
+            self.emit(Change::PutLogins { service: service.id, logins });
+        }
+    }
+
+    fn check_dependencies(&self, service: &Service) -> Result<(), Refusal> {
+        let absent = service.spec.depends_on.iter().find(|(name, dependency)| {
+            !dependency.optional && self.state.service_named(name.as_str()).is_none()
+        });
+        absent.map_or(Ok(()), |(name, _)| {
+            Err(missing(&service.spec, ObjectKind::Service, name.as_str()))
+        })
+    }
+
+    fn unmet_constraints(&self, spec: &ServiceSpec) -> Option<String> {
+        let constraints = spec.task.placement.constraints.iter().map(ToString::to_string);
+        let listed = constraints.collect::<Vec<_>>().join(" and ");
+        let met = self.state.nodes().any(|node| filter::unmet_constraint(spec, node).is_none());
+        (!met && !listed.is_empty())
+            .then(|| format!("service {}: no node meets {listed}", spec.name))
+    }
+}
+
+/// Keeps what a file cannot know: the count of restarts, and the digest of a tag whose registry did not answer.
+fn carry_over(old: &TaskSpec, new: &mut TaskSpec) {
+    new.force_update = new.force_update.max(old.force_update);
+    if let (Some(old), Some(new)) = (&old.image, &mut new.image) {
+        let pins = new.pull == old.pull || matches!(new.pull, PullPolicy::Pin | PullPolicy::Always);
+        if pins && new.pinned.is_none() && new.reference == old.reference {
+            new.pinned.clone_from(&old.pinned);
+        }
+    }
+}
+
+fn missing(spec: &ServiceSpec, kind: ObjectKind, name: &str) -> Refusal {
+    Refusal::Missing { service: spec.name.clone(), kind, name: name.to_owned() }
+}

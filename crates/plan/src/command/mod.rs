@@ -1,0 +1,97 @@
+//! Carries out what people ask for.
+//!
+//! Invariant: a command takes effect whole or leaves no trace, and one that asks
+//! for what is so already makes no change.
+
+mod content;
+mod deploy;
+pub mod endpoint;
+mod network;
+mod remove;
+mod service;
+
+use muster_model::{
+    command::{Action, Command, Deployment, Effect, ObjectRef, Outcome},
+    id::ServiceId,
+    image::ImageRef,
+    refusal::{ObjectKind, Refusal},
+    service::{RevisionNumber, Service},
+    spec::ServiceSpec,
+    state::{SlotGroup, State},
+    validate::Problem,
+};
+
+use crate::Pass;
+
+impl Pass<'_> {
+    pub fn command(&mut self, command: Command) -> Result<Outcome, Refusal> {
+        let mut outcome = Outcome::default();
+        let out = &mut outcome;
+        self.attempt(|pass| match command {
+            Command::Deploy(deployment) => pass.deploy(*deployment, out),
+            Command::Scale(counts) => {
+                counts.into_iter().try_for_each(|(id, replicas)| pass.scale(id, replicas, out))
+            }
+            Command::Restart(id) => pass.restart(id, out),
+            Command::Remove { services, stacks } => pass.remove(&services, &stacks, out),
+            Command::CreateContent(spec) => pass.create_content(spec, out),
+            Command::RemoveContent { kind, names } => pass.remove_contents(kind, &names, out),
+            Command::CreateNetwork(spec) => {
+                if let Some(network) = pass.state.network_named(spec.name.as_str()) {
+                    let taken = &network.spec;
+                    return Err(name_taken(ObjectKind::Network, taken.name.as_str(), &taken.stack));
+                }
+                pass.deploy(Deployment { networks: vec![spec], ..Deployment::default() }, out)
+            }
+            Command::RemoveNetworks(ids) => pass.remove_networks(&ids, out),
+        })?;
+        for Effect { action, object } in &outcome.effects {
+            if *action != Action::Unchanged {
+                self.room_changed = true;
+                if let ObjectRef::Service { id, .. } = object {
+                    self.wake([*id]);
+                }
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn stored_service(&self, id: ServiceId) -> Result<std::sync::Arc<Service>, Refusal> {
+        let missing = || Refusal::not_found(ObjectKind::Service, &id.to_string(), []);
+        self.state.service(id).cloned().ok_or_else(missing)
+    }
+}
+
+/// Whether a task of the revision exists or may yet be made.
+pub fn is_in_use(state: &State, service: &Service, revision: RevisionNumber) -> bool {
+    let slots = state.slots(service.id);
+    revision == service.revision
+        || slots.tally(revision).unended > 0
+        || slots.count(SlotGroup::At(revision)) > 0
+}
+
+pub fn registry_of(spec: &ServiceSpec) -> Option<&str> {
+    match &spec.task.image.as_ref()?.reference {
+        ImageRef::Named(name) => Some(&name.registry),
+        ImageRef::Id(_) => None,
+    }
+}
+
+fn refuse_any(problems: Vec<Problem>) -> Result<(), Refusal> {
+    if problems.is_empty() { Ok(()) } else { Err(Refusal::Invalid(problems)) }
+}
+
+fn name_taken(
+    kind: ObjectKind,
+    name: &str,
+    stack: &Option<muster_model::name::StackName>,
+) -> Refusal {
+    Refusal::NameTaken { kind, name: name.to_owned(), stack: stack.clone() }
+}
+
+fn service_effect(action: Action, service: &Service) -> Effect {
+    Effect {
+        action,
+        object: ObjectRef::Service { id: service.id, name: service.spec.name.clone() },
+    }
+}

@@ -1,0 +1,79 @@
+//! Nodes joining and changing.
+//!
+//! Invariant: a node is written only when something about it differs.
+
+use std::sync::Arc;
+
+use muster_model::{
+    Labels,
+    change::Change,
+    id::{ClusterId, NodeId},
+    node::{Availability, Node, NodeDescription, NodeStatus, Role},
+    refusal::{ObjectKind, Refusal},
+    spec::Mode,
+    state::{Cluster, FEATURE_VERSION},
+};
+
+use crate::Pass;
+
+impl Pass<'_> {
+    /// Adds the node or brings it up to date, and takes it to be ready. The first founds the cluster.
+    pub fn register(
+        &mut self,
+        id: NodeId,
+        role: Role,
+        description: NodeDescription,
+    ) -> Result<(), Refusal> {
+        if self.state.node_named(description.name.as_str()).is_some_and(|other| other.id != id) {
+            return Err(Refusal::NodeNameTaken(description.name));
+        }
+        if self.state.cluster().is_none() {
+            let (id, created) = (ClusterId::from_bits(self.random_bits()), self.now);
+            let cluster = Cluster { id, epoch: 1, feature_version: FEATURE_VERSION, created };
+            self.emit(Change::PutCluster(cluster));
+        }
+        let known = self.state.node(id);
+        self.put_node(Node {
+            id,
+            role,
+            availability: known.map_or(Availability::Active, |node| node.availability),
+            labels: known.map_or(Labels::new(), |node| node.labels.clone()),
+            description,
+            status: NodeStatus::Ready,
+            status_since: known.map_or(self.now, |node| node.status_since),
+            joined: known.map_or(self.now, |node| node.joined),
+        });
+        Ok(())
+    }
+
+    pub fn set_node_status(&mut self, id: NodeId, status: NodeStatus) -> Result<(), Refusal> {
+        self.edit_node(id, |node| node.status = status)
+    }
+
+    pub fn set_availability(&mut self, id: NodeId, to: Availability) -> Result<(), Refusal> {
+        self.edit_node(id, |node| node.availability = to)
+    }
+
+    fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) -> Result<(), Refusal> {
+        let missing = || Refusal::not_found(ObjectKind::Node, &id.to_string(), []);
+        let mut node = Node::clone(self.state.node(id).ok_or_else(missing)?);
+        edit(&mut node);
+        self.put_node(node);
+        Ok(())
+    }
+
+    fn put_node(&mut self, mut node: Node) {
+        match self.state.node(node.id) {
+            Some(old) if **old == node => return,
+            Some(old) if old.status != node.status => node.status_since = self.now,
+            _ => {}
+        }
+        let state = self.state.clone();
+        let global =
+            state.services().filter(|it| matches!(it.spec.mode, Mode::Global | Mode::GlobalJob));
+        self.wake(global.map(|service| service.id));
+        self.wake(state.node_revisions(node.id).map(|(revision, _)| revision.service));
+        self.room_changed = true;
+        self.emit(Change::PutNode(Arc::new(node)));
+    }
+}

@@ -1,0 +1,165 @@
+//! One turn of the planner: inputs are noted, then the services that they touch are planned.
+//!
+//! Invariant: the pass's state is the state that it began with plus its changes,
+//! and an input only says where to look. Work that does not fit in the pass can be
+//! found again from the state alone.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+};
+
+use muster_model::{
+    change::Change,
+    id::{NetworkId, ServiceId},
+    refusal::Refusal,
+    state::{SlotGroup, State},
+    task::Slot,
+    time::Timestamp,
+};
+use rand::{Rng, RngExt};
+
+use crate::service::Round;
+
+/// A pass plans no further slot once it has made this many changes, which keeps a log entry small.
+pub const CHANGES_PER_PASS: usize = 4096;
+
+/// One service's share of a pass, so that a huge service does not hold up a small one.
+const CHANGES_PER_SERVICE: usize = 1024;
+
+pub struct Pass<'r> {
+    pub(crate) state: State,
+    pub(crate) now: Timestamp,
+    rng: &'r mut dyn Rng,
+    pub(crate) changes: Vec<Change>,
+    work: BTreeMap<ServiceId, Work>,
+    /// Whether a task that had no place may have one now.
+    pub(crate) room_changed: bool,
+    /// The last address given on each network. They are written once, at the end.
+    pub(crate) cursors: BTreeMap<NetworkId, Ipv4Addr>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Work {
+    /// Look at everything about the service that could need a change.
+    pub whole: bool,
+    pub slots: BTreeSet<Slot>,
+}
+
+#[derive(Debug)]
+pub struct Planned {
+    /// With `changes` applied.
+    pub state: State,
+    pub changes: Vec<Change>,
+    /// For each service that was planned, when to wake it. This replaces its earlier time.
+    pub wake: BTreeMap<ServiceId, Option<Timestamp>>,
+    /// Services with work that did not fit. Wake them in the next pass.
+    pub unfinished: BTreeSet<ServiceId>,
+}
+
+impl<'r> Pass<'r> {
+    pub fn new(state: State, now: Timestamp, rng: &'r mut dyn Rng) -> Self {
+        Self {
+            state,
+            now,
+            rng,
+            changes: Vec::new(),
+            work: BTreeMap::new(),
+            room_changed: false,
+            cursors: BTreeMap::new(),
+        }
+    }
+
+    /// Plans these services: their time has come, or they were left unfinished.
+    pub fn wake(&mut self, services: impl IntoIterator<Item = ServiceId>) {
+        for service in services {
+            self.work.entry(service).or_default().whole = true;
+        }
+    }
+
+    /// Plans every service. A new leader needs nothing else.
+    pub fn wake_all(&mut self) {
+        let state = self.state.clone();
+        self.wake(state.services().map(|service| service.id).chain(state.departing_services()));
+    }
+
+    /// Whether further inputs had better wait for the next pass.
+    pub fn is_full(&self) -> bool {
+        self.changes.len() >= CHANGES_PER_PASS
+    }
+
+    pub fn finish(mut self) -> Planned {
+        let (mut wake, mut unfinished) = (BTreeMap::new(), BTreeSet::new());
+        let limit = self.changes.len() + CHANGES_PER_PASS;
+        let mut queue: Vec<_> = std::mem::take(&mut self.work).into_iter().collect();
+        let mut followers = BTreeSet::new();
+        queue.iter().for_each(|(service, _)| followers.extend(self.waiting_for(*service)));
+        // These come second, so that a task that is restarted gets its own room back.
+        if self.room_changed {
+            followers.extend(self.state.unplaced_services());
+        }
+        loop {
+            for (service, work) in queue {
+                let (before, waiting) = (self.changes.len(), self.waiting_for(service));
+                let limit = limit.min(before + CHANGES_PER_SERVICE);
+                let ending = Round::run(&mut self, service, work, limit);
+                wake.insert(service, ending.wake);
+                unfinished.extend(ending.cut_short.then_some(service));
+                if self.changes.len() > before {
+                    followers.extend(waiting);
+                }
+            }
+            let next = std::mem::take(&mut followers).into_iter();
+            queue = next
+                .filter(|it| !unfinished.contains(it))
+                .map(|it| (it, Work::default()))
+                .collect();
+            if queue.is_empty() {
+                break;
+            }
+        }
+        self.delete_retired();
+        for (network, ip) in std::mem::take(&mut self.cursors) {
+            if self.state.network(network).is_some() {
+                self.emit(Change::MoveCursor { network, ip });
+            }
+        }
+        Planned { state: self.state, changes: self.changes, wake, unfinished }
+    }
+
+    /// The services with a task that may be waiting for this one.
+    fn waiting_for(&self, service: ServiceId) -> Vec<ServiceId> {
+        let Some(name) = self.state.service_name(service) else { return Vec::new() };
+        let namesake = self.state.service_named(name.as_str()).map(|it| it.id);
+        (self.state.dependents(name).chain(namesake))
+            .filter(|id| *id != service && self.state.slots(*id).count(SlotGroup::Gated) > 0)
+            .collect()
+    }
+
+    pub(crate) fn emit(&mut self, change: Change) {
+        self.state.apply(&change);
+        self.changes.push(change);
+    }
+
+    pub(crate) fn touch(&mut self, service: ServiceId, slot: Slot) {
+        self.work.entry(service).or_default().slots.insert(slot);
+    }
+
+    /// For an id.
+    pub(crate) fn random_bits(&mut self) -> u128 {
+        self.rng.random()
+    }
+
+    /// Runs `step`, and leaves no trace of it if it is refused.
+    pub(crate) fn attempt<T>(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let (state, changes, cursors) =
+            (self.state.clone(), self.changes.len(), self.cursors.clone());
+        step(self).inspect_err(|_| {
+            (self.state, self.cursors) = (state, cursors);
+            self.changes.truncate(changes);
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! What keeps a task off a node.
+//!
+//! Invariant: a node's reservations count every task on it that has not ended,
+//! starting or stopping, less those that the new task waits for.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use muster_model::{
+    constraint::{Constraint, ConstraintKey},
+    id::NodeId,
+    image::Platform,
+    node::{Availability, Node, NodeStatus},
+    reason::Filter,
+    service::Revision,
+    spec::{MountSource, Reservations, ServiceSpec, VolumeSource},
+    state::State,
+    task::{PublishedPort, Task},
+};
+
+use crate::ports;
+
+/// The task's host-mode ports if it fits, counting on what the tasks in `yielding` hold.
+pub fn fit(
+    state: &State,
+    revision: &Revision,
+    id: NodeId,
+    yielding: &[Task],
+) -> Result<Vec<PublishedPort>, Filter> {
+    let (spec, node) = (&*revision.spec, state.node(id).ok_or(Filter::Removed)?);
+    let here = || yielding.iter().filter(|task| task.node == Some(id) && !task.has_ended());
+    let crowded = || {
+        let limit = spec.task.placement.max_per_node.filter(|limit| *limit > 0)?;
+        let leaving = here().filter(|task| state.task(task.id).is_some_and(|it| it.is_wanted()));
+        let wanted = state.slots(revision.service).on_node(id).wanted;
+        (wanted.saturating_sub(leaving.count() as u32) >= limit)
+            .then_some(Filter::MaxPerNode(limit))
+    };
+    let obstacle = unavailable(node)
+        .or_else(|| unmet_constraint(spec, node))
+        .or_else(|| unequipped(spec, node))
+        .or_else(crowded)
+        .or_else(|| short_of(state, node, &spec.task.resources.reservations, here().collect()));
+    obstacle.map_or_else(|| ports::on_node(state, spec, id, yielding), Err)
+}
+
+/// Why the node takes no new task.
+pub fn unavailable(node: &Node) -> Option<Filter> {
+    match (node.status, node.availability) {
+        (NodeStatus::Down, _) => Some(Filter::Down),
+        (_, Availability::Drain) => Some(Filter::Draining),
+        (_, Availability::Pause) => Some(Filter::Paused),
+        (NodeStatus::Suspect, _) => Some(Filter::Suspect),
+        (NodeStatus::Ready, Availability::Active) => None,
+    }
+}
+
+/// Why a task that is on the node may not stay.
+pub fn eviction(state: &State, spec: &ServiceSpec, node: NodeId) -> Option<Filter> {
+    let Some(node) = state.node(node) else { return Some(Filter::Removed) };
+    (unavailable(node).filter(|filter| matches!(filter, Filter::Down | Filter::Draining)))
+        .or_else(|| unmet_constraint(spec, node))
+}
+
+/// Whether the node cannot be expected to say that a task has stopped.
+pub fn is_lost(state: &State, node: NodeId) -> bool {
+    state.node(node).is_none_or(|node| node.status == NodeStatus::Down)
+}
+
+pub fn unmet_constraint(spec: &ServiceSpec, node: &Node) -> Option<Filter> {
+    let mut constraints = spec.task.placement.constraints.iter();
+    constraints.find(|it| matches(it, node) != it.equal).cloned().map(Filter::Constraint)
+}
+
+fn matches(constraint: &Constraint, node: &Node) -> bool {
+    let value = constraint.value.as_str();
+    match constraint.key {
+        ConstraintKey::Ip => node.description.address.is_some_and(|address| {
+            value.parse::<IpAddr>() == Ok(address)
+                || value.parse::<IpNet>().is_ok_and(|subnet| subnet.contains(&address))
+        }),
+        // Swarm's files say `x86_64` where OCI says `amd64`.
+        ConstraintKey::Arch => format!("linux/{}", value.to_lowercase())
+            .parse::<Platform>()
+            .is_ok_and(|named| named.architecture == node.description.platform.architecture),
+        ref key => property(node, key).to_lowercase() == value.to_lowercase(),
+    }
+}
+
+/// Empty for a label that the node lacks.
+pub fn property(node: &Node, key: &ConstraintKey) -> String {
+    let description = &node.description;
+    let value = match key {
+        ConstraintKey::Id => Some(node.id.to_string()),
+        ConstraintKey::Hostname => Some(description.hostname.clone()),
+        ConstraintKey::Ip => description.address.map(|address| address.to_string()),
+        ConstraintKey::Role => Some(format!("{:?}", node.role)),
+        ConstraintKey::Os => Some(description.platform.os.clone()),
+        ConstraintKey::Arch => description.platform.architecture.clone(),
+        ConstraintKey::NodeLabel(name) => {
+            node.labels.get(name).or(description.labels.get(name)).cloned()
+        }
+        ConstraintKey::EngineLabel(name) => description.labels.get(name).cloned(),
+    };
+    value.unwrap_or_default()
+}
+
+fn unequipped(spec: &ServiceSpec, node: &Node) -> Option<Filter> {
+    let (task, description) = (&spec.task, &node.description);
+    let differs = |wanted: &Option<String>, has: &Option<String>| {
+        wanted.is_some() && has.is_some() && wanted != has
+    };
+    let has = &description.platform;
+    let platform =
+        task.image.as_ref().and_then(|image| image.platform.as_ref()).filter(|wanted| {
+            wanted.os != has.os || differs(&wanted.architecture, &has.architecture)
+        });
+    let volume_driver = task.mounts.iter().find_map(|mount| match &mount.source {
+        MountSource::Volume(volume) => Some(volume.driver()).filter(|driver| {
+            *driver != VolumeSource::LOCAL_DRIVER && !description.volume_drivers.contains(*driver)
+        }),
+        MountSource::Bind(_) | MountSource::Tmpfs(_) | MountSource::Image { .. } => None,
+    });
+    (platform.cloned().map(Filter::Platform))
+        .or((!description.drivers.contains(&task.driver)).then_some(Filter::Driver(task.driver)))
+        .or(volume_driver.map(|driver| Filter::VolumeDriver(driver.to_owned())))
+}
+
+fn short_of(
+    state: &State,
+    node: &Node,
+    need: &Reservations,
+    yielding: Vec<&Task>,
+) -> Option<Filter> {
+    let lacks = |capacity: u64, amount: &dyn Fn(&Reservations) -> u64| {
+        let of =
+            |revision: &Revision| u128::from(amount(&revision.spec.task.resources.reservations));
+        amount(need) > 0 && {
+            let held =
+                state.node_revisions(node.id).map(|(it, tally)| of(it) * u128::from(tally.unended));
+            let freed = yielding.iter().filter_map(|task| state.revision_of(task)).map(|it| of(it));
+            held.sum::<u128>() + u128::from(amount(need))
+                > u128::from(capacity) + freed.sum::<u128>()
+        }
+    };
+    let description = &node.description;
+    if lacks(description.cpus.0, &|it| it.cpus.0) {
+        return Some(Filter::Cpus(need.cpus));
+    }
+    if lacks(description.memory.0, &|it| it.memory.0) {
+        return Some(Filter::Memory(need.memory));
+    }
+    let (name, count) = need.generic.iter().find(|(name, _)| {
+        let capacity = description.generic_resources.get(*name).copied().unwrap_or(0);
+        lacks(capacity, &|it| it.generic.get(*name).copied().unwrap_or(0))
+    })?;
+    Some(Filter::Generic { name: name.clone(), count: *count })
+}

@@ -1,0 +1,117 @@
+//! How far a service has come, for people.
+//!
+//! Invariant: everything here is read from the state, so every manager says the same.
+
+mod verdict;
+
+use std::fmt;
+
+use muster_model::{
+    reason::Reason,
+    rollout::RolloutPhase,
+    service::{RevisionNumber, Service},
+    state::{SlotGroup, State},
+    task::{DesiredState, Task, TaskState},
+};
+
+pub use self::verdict::{Verdict, verdict};
+use crate::service::scale;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub desired: u32,
+    /// Tasks that run and are meant to.
+    pub running: u32,
+    pub ready: u32,
+    /// Slots whose task exited with code 0 and is not run again.
+    pub finished: u32,
+    pub revision: RevisionNumber,
+    pub rollout: RolloutWord,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RolloutWord {
+    None,
+    Updating,
+    Paused,
+    Completed,
+    RollingBack,
+    RolledBack,
+}
+
+impl RolloutWord {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Updating => "updating",
+            Self::Paused => "paused",
+            Self::Completed => "completed",
+            Self::RollingBack => "rolling-back",
+            Self::RolledBack => "rolled-back",
+        }
+    }
+}
+
+impl fmt::Display for RolloutWord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+pub fn summary(state: &State, service: &Service) -> Summary {
+    let slots = state.slots(service.id);
+    Summary {
+        desired: scale::count(&service.spec).unwrap_or(slots.count(SlotGroup::Kept)),
+        running: slots.total().up,
+        ready: slots.total().serving,
+        finished: slots.count(SlotGroup::Finished),
+        revision: service.revision,
+        rollout: match state.rollout(service.id).map(|rollout| rollout.phase) {
+            None => RolloutWord::None,
+            Some(RolloutPhase::Updating) => RolloutWord::Updating,
+            Some(RolloutPhase::Paused | RolloutPhase::RollbackPaused) => RolloutWord::Paused,
+            Some(RolloutPhase::Completed) => RolloutWord::Completed,
+            Some(RolloutPhase::RollingBack) => RolloutWord::RollingBack,
+            Some(RolloutPhase::RolledBack) => RolloutWord::RolledBack,
+        },
+    }
+}
+
+/// Whether the task is more than history: it has not ended, or is the last word on a slot with no other.
+pub fn is_current(state: &State, task: &Task) -> bool {
+    let view = state.slots(task.service).get(task.slot);
+    !task.has_ended()
+        || view.is_some_and(|view| {
+            view.tasks.iter().all(|it| it.has_ended())
+                && view.tasks.last().is_some_and(|it| it.id == task.id)
+        })
+}
+
+/// What there is to say beyond the task's state, as a sentence whose subject is the task.
+pub fn task_reason(state: &State, task: &Task) -> Option<String> {
+    let (status, reason) = (&task.status, &task.reason);
+    if !task.has_ended() {
+        let progress = status.message.clone();
+        let is_plain = matches!(reason, Reason::NewSlot | Reason::Replaces { .. });
+        return match (task.desired, progress) {
+            (DesiredState::Ready, Some(progress)) if *reason == Reason::Prepares => Some(progress),
+            (_, progress) if is_plain => progress,
+            _ => Some(reason.to_string()),
+        };
+    }
+    let record = state.slots(task.service).get(task.slot).and_then(|view| view.record.as_ref());
+    let restarts = record.and_then(|record| record.restarts.as_ref());
+    let retry = restarts.filter(|it| it.last_task == task.id && is_current(state, task));
+    Some(match (reason, retry) {
+        (Reason::NotRestarted | Reason::AttemptsExhausted { .. }, _) => {
+            format!("{}; it {reason}", status.ending())
+        }
+        (Reason::Ended, Some(retry)) => {
+            let pause = retry.not_before.since(retry.last_end);
+            format!("{}; it is tried again after {pause}", status.ending())
+        }
+        (Reason::Ended, None) => status.ending(),
+        _ if status.state == TaskState::Shutdown => reason.to_string(),
+        _ => status.ending(),
+    })
+}

@@ -1,0 +1,48 @@
+//! Takes in what nodes say of their tasks.
+//!
+//! Invariant: a task's state only rises, only its own node can raise it, and
+//! nothing is heard of it after its end. A report may come twice, or late.
+
+use muster_model::{
+    assignment::TaskReport,
+    change::Change,
+    id::NodeId,
+    limits::STATUS_TEXT_BYTES_MAX,
+    task::{Task, TaskState, TaskStatus},
+};
+
+use crate::Pass;
+
+impl Pass<'_> {
+    pub fn reports(&mut self, node: NodeId, reports: Vec<TaskReport>) {
+        let mut freed = Vec::new();
+        for report in reports {
+            let Some(task) = self.state.task(report.task).cloned() else { continue };
+            let Some(status) = accept(&task, node, report.status) else { continue };
+            if status.state.has_ended() {
+                freed.extend(task.addresses.iter().map(|address| address.ip));
+                self.room_changed = true;
+            }
+            self.emit(Change::ReportTask { task: task.id, status, at: self.now });
+            self.touch(task.service, task.slot);
+        }
+        self.rest_addresses(freed);
+    }
+}
+
+/// The status to store, if the report is news.
+fn accept(task: &Task, node: NodeId, mut status: TaskStatus) -> Option<TaskStatus> {
+    let stored = &task.status;
+    if task.node != Some(node) || task.has_ended() || status.state < stored.state {
+        return None;
+    }
+    status.ready &= status.state == TaskState::Running;
+    status.pid = status.pid.filter(|_| !status.state.has_ended());
+    status.started = status.started.or(stored.started);
+    status.checked |= stored.checked;
+    status.restarts_in_place = status.restarts_in_place.max(stored.restarts_in_place);
+    if let Some(message) = &mut status.message {
+        message.truncate(message.floor_char_boundary(STATUS_TEXT_BYTES_MAX));
+    }
+    (status != *stored).then_some(status)
+}

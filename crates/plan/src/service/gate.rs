@@ -1,0 +1,52 @@
+//! What a service's new tasks wait for in other services.
+//!
+//! Invariant: the gate orders starts. It never stops a task, nor delays the restart of one that crashed.
+
+use muster_model::{
+    reason::Reason,
+    service::Service,
+    spec::DependencyCondition,
+    state::{Activity, SlotGroup, State},
+};
+
+use super::scale;
+use crate::placement::{filter, has_local_data};
+
+pub fn awaited(state: &State, service: &Service) -> Option<Reason> {
+    let dependency = service.spec.depends_on.iter().find_map(|(name, dependency)| {
+        let (other, condition) = (state.service_named(name.as_str())?, dependency.condition);
+        let reason = || Reason::AwaitsDependency { service: other.spec.name.clone(), condition };
+        (!is_met(state, other, condition)).then(reason)
+    });
+    dependency.or_else(|| has_namesake_on_its_data(state, service).then_some(Reason::AwaitsRemoval))
+}
+
+/// Every slot has to meet it, and with the current revision unless the rollout to that is paused.
+fn is_met(state: &State, service: &Service, condition: DependencyCondition) -> bool {
+    let slots = state.slots(service.id);
+    let paused = state.rollout(service.id).is_some_and(|rollout| rollout.phase.is_paused());
+    let kept = slots.count(SlotGroup::Kept);
+    if !paused && slots.count(SlotGroup::At(service.revision)) < kept {
+        return false;
+    }
+    let working = slots.groups().filter(|group| match (group, condition) {
+        (SlotGroup::Finished, _) => true,
+        (_, DependencyCondition::CompletedSuccessfully) => false,
+        (SlotGroup::Doing(_, Activity::Serving), _) => true,
+        (SlotGroup::Doing(_, Activity::Up), DependencyCondition::Started) => true,
+        _ => false,
+    });
+    let needed = scale::count(&service.spec).unwrap_or(kept.max(1));
+    working.map(|group| slots.count(group)).sum::<u32>() >= needed
+}
+
+fn has_namesake_on_its_data(state: &State, service: &Service) -> bool {
+    has_local_data(&service.spec)
+        && state.departing_services().any(|other| {
+            let slots = state.slots(other);
+            state.service_name(other) == Some(&service.spec.name)
+                && slots
+                    .nodes()
+                    .any(|it| slots.on_node(it).unended > 0 && !filter::is_lost(state, it))
+        })
+}

@@ -1,0 +1,146 @@
+//! Plans one service: which of its slots to look at, and in what order.
+//!
+//! Invariant: a round that is told only which slots were reported on leaves
+//! nothing for a whole round to do, and it visits no slot that is at rest.
+
+mod cleanup;
+mod gate;
+pub mod rollout;
+pub mod scale;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use muster_model::{
+    id::ServiceId,
+    reason::Reason,
+    service::{RevisionNumber, Service},
+    state::{SlotGroup, Slots},
+    task::Slot,
+    time::Timestamp,
+};
+
+use crate::{
+    Pass,
+    pass::Work,
+    placement::{Ranking, filter},
+};
+
+pub struct Round<'p, 'r> {
+    pub pass: &'p mut Pass<'r>,
+    pub service: Arc<Service>,
+    /// What a slot that is gated has to wait for.
+    pub gate: Option<Reason>,
+    pub rankings: BTreeMap<RevisionNumber, Option<Ranking>>,
+    /// Set when something has changed for every slot.
+    pub whole: bool,
+    /// The pass's number of changes at which this round stops.
+    limit: usize,
+    cut_short: bool,
+}
+
+pub struct Ending {
+    pub wake: Option<Timestamp>,
+    pub cut_short: bool,
+}
+
+impl<'p, 'r> Round<'p, 'r> {
+    pub fn run(pass: &'p mut Pass<'r>, id: ServiceId, mut work: Work, limit: usize) -> Ending {
+        let Some(service) = pass.state.service(id).cloned() else {
+            return Ending { wake: None, cut_short: !pass.wind_up(id, &work, limit) };
+        };
+        let (gate, rankings) = (gate::awaited(&pass.state, &service), BTreeMap::new());
+        let mut round =
+            Self { pass, service, gate, rankings, whole: work.whole, limit, cut_short: false };
+        loop {
+            let whole = std::mem::take(&mut round.whole);
+            round.sweep(std::mem::take(&mut work.slots), whole);
+            if !round.whole || round.cut_short {
+                break;
+            }
+        }
+        round.pass.tidy(id);
+        Ending { wake: round.wake(), cut_short: round.cut_short }
+    }
+
+    fn sweep(&mut self, reported: impl IntoIterator<Item = Slot>, whole: bool) {
+        let now = self.pass.now;
+        // Before the tasks are tended, so that a surplus slot is not restarted.
+        self.remove_surplus(whole);
+        let slots = self.slots().clone();
+        self.visit(reported);
+        self.visit(slots.due().take_while(|(due, _)| *due <= now).map(|(_, slot)| slot));
+        if whole {
+            self.visit(slots.group(SlotGroup::Unsettled));
+            self.visit(self.evicted());
+        }
+        self.add_missing(whole);
+        self.visit_while_changing(SlotGroup::Gated);
+        self.visit_while_changing(SlotGroup::AtFloor);
+        self.advance_rollout();
+        let slots = self.slots().clone();
+        self.visit(slots.group(SlotGroup::UnplacedTied));
+        for group in slots.groups().filter(|group| matches!(group, SlotGroup::Unplaced(_))) {
+            self.visit_while_changing(group);
+        }
+    }
+
+    pub fn slots(&self) -> &Slots {
+        self.pass.state.slots(self.service.id)
+    }
+
+    /// Whether the pass has room for one more slot's changes. If not, the round is marked unfinished.
+    pub fn has_budget(&mut self) -> bool {
+        self.cut_short |= self.pass.changes.len() >= self.limit;
+        !self.cut_short
+    }
+
+    fn visit(&mut self, slots: impl IntoIterator<Item = Slot>) {
+        for slot in slots {
+            if !self.has_budget() {
+                return;
+            }
+            self.tend(slot);
+        }
+    }
+
+    /// For slots that all wait for one thing: where the first cannot move, neither can the rest.
+    fn visit_while_changing(&mut self, group: SlotGroup) {
+        let slots = self.slots().clone();
+        for slot in slots.group(group) {
+            let before = self.pass.changes.len();
+            self.visit([slot]);
+            if self.pass.changes.len() == before {
+                return;
+            }
+        }
+    }
+
+    /// The slots with a task on a node where it may not stay.
+    fn evicted(&self) -> Vec<Slot> {
+        let (state, id) = (&self.pass.state, self.service.id);
+        let unfit = self.slots().nodes().filter(|node| {
+            state.revisions(id).any(|revision| {
+                state.node_tally(*node, id, revision.number).wanted > 0
+                    && filter::eviction(state, &revision.spec, *node).is_some()
+            })
+        });
+        let tasks = unfit.flat_map(|node| state.node_tasks_of(node, id));
+        tasks.filter(|task| task.is_wanted()).map(|task| task.slot).collect()
+    }
+
+    fn wake(&self) -> Option<Timestamp> {
+        let slots = self.slots();
+        let lacks_address = |slot| {
+            let newest = slots.get(slot).and_then(|view| view.tasks.last());
+            newest.is_some_and(|task| matches!(task.reason, Reason::NetworkFull { .. }))
+        };
+        let starved = slots.groups().any(|group| match group {
+            SlotGroup::Unplaced(_) => slots.group(group).take(1).any(lacks_address),
+            SlotGroup::UnplacedTied => slots.group(group).any(lacks_address),
+            _ => false,
+        });
+        let rest_end = starved.then(|| self.pass.state.next_rest_end(self.pass.now)).flatten();
+        let due = slots.due().next().map(|(due, _)| due);
+        [due, rest_end, self.rollout_due()].into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,142 @@
+//! One slot's part in a rollout.
+//!
+//! Invariant: a slot stays at its old revision, and would restart that, until a
+//! task of the new one is prepared to take over or there is nothing to keep.
+
+use muster_model::{
+    reason::Reason,
+    slot::{Restarts, SlotEnd, Step, StepPhase},
+    task::{DesiredState, Task},
+    time::{Span, Timestamp},
+};
+
+use super::draft::Draft;
+use crate::{
+    restart,
+    service::{Round, rollout},
+};
+
+impl Round<'_, '_> {
+    /// Where the slot stands in the rollout that is under way.
+    pub(super) fn phase(&self, draft: &Draft) -> Option<StepPhase> {
+        let (step, rollout) = (draft.record.step?, self.rollout()?);
+        (step.rollout == rollout.number).then_some(step.phase)
+    }
+
+    pub(super) fn set_step(&self, draft: &mut Draft, phase: StepPhase) {
+        draft.record.step = self.rollout().map(|rollout| Step { rollout: rollout.number, phase });
+    }
+
+    /// Settles a step that is left from an earlier rollout. One that had put the
+    /// current revision in the slot without success is this rollout's to finish, so
+    /// that resuming a bad update does not carry it to further slots.
+    pub(super) fn renew_step(&self, draft: &mut Draft) {
+        let Some(step) = draft.record.step.filter(|_| self.phase(draft).is_none()) else { return };
+        let taken = draft.record.revision == self.service.revision;
+        match step.phase {
+            StepPhase::Watched => {}
+            StepPhase::Replacing | StepPhase::Failed if taken && draft.record.end.is_none() => {
+                if self.rollout().is_some() {
+                    self.set_step(draft, StepPhase::Replacing);
+                } else if !self.is_paused() {
+                    draft.record.step = None;
+                }
+            }
+            _ => draft.record.step = None,
+        }
+    }
+
+    fn is_paused(&self) -> bool {
+        self.pass.state.rollout(self.service.id).is_some_and(|rollout| rollout.phase.is_paused())
+    }
+
+    /// Drops a successor that no step wants any more, unless it is all that serves.
+    pub(super) fn withdraw_stale(&self, draft: &mut Draft) {
+        let Some(at) = draft.newest() else { return };
+        if ![draft.record.revision, self.target(draft)].contains(&draft.tasks[at].revision) {
+            keep_the_better(draft, at);
+        }
+    }
+
+    pub(super) fn begin_step(&mut self, draft: &mut Draft) {
+        if let Some((_, successor)) = draft.pair() {
+            keep_the_better(draft, successor);
+        }
+        let started = |at: &usize| draft.tasks[*at].desired == DesiredState::Running;
+        if draft.newest().filter(started).is_none() {
+            draft.newest().into_iter().for_each(|at| draft.stop(at, Reason::Withdrawn));
+            draft.record.revision = self.service.revision;
+        }
+        let forward = self.rollout().is_some_and(|rollout| !rollout.phase.is_rollback());
+        (draft.record.gated, draft.record.end, draft.record.restarts) = (forward, None, None);
+        self.set_step(draft, StepPhase::Replacing);
+    }
+
+    pub(super) fn advance_step(&mut self, draft: &mut Draft) {
+        let now = self.pass.now;
+        if self.phase(draft) == Some(StepPhase::Replacing)
+            && let Some(watch_until) = self.replaced(draft)
+        {
+            self.step_succeeded(watch_until);
+            self.set_step(draft, StepPhase::Resting { until: now + self.config().delay });
+        }
+        if let Some(StepPhase::Resting { until }) = self.phase(draft)
+            && draft.has_come(until, now)
+        {
+            self.set_step(draft, StepPhase::Watched);
+        }
+    }
+
+    /// If the new revision works in the slot, the time until which it is to be watched.
+    fn replaced(&self, draft: &mut Draft) -> Option<Timestamp> {
+        if draft.record.revision != self.service.revision || draft.pair().is_some() {
+            return None;
+        }
+        if draft.record.end == Some(SlotEnd::Finished) {
+            return Some(self.pass.now);
+        }
+        let at = draft.newest().filter(|at| self.has_proved_itself(draft, *at))?;
+        rollout::trusted_at(&draft.tasks[at], rollout::monitor(self.config()))
+    }
+
+    /// Whether the task is ready, and has had its probation if it is among a rollout's first.
+    pub(super) fn has_proved_itself(&self, draft: &mut Draft, at: usize) -> bool {
+        let task = &draft.tasks[at];
+        let unproven = self.rollout().is_some_and(|rollout| !rollout.proven);
+        let trusted = rollout::trusted_at(task, None).filter(|_| unproven);
+        task.is_serving() && trusted.is_none_or(|moment| draft.has_come(moment, self.pass.now))
+    }
+
+    /// Whether the end of `task` counts against the rollout.
+    pub(super) fn fails_step(
+        &self,
+        draft: &Draft,
+        task: &Task,
+        restarts: &Restarts,
+        is_last: bool,
+    ) -> bool {
+        let (Some(phase), Some(rollout)) = (self.phase(draft), self.rollout()) else {
+            return false;
+        };
+        let within = |monitor: Span| {
+            phase == StepPhase::Replacing
+                || task.first_ready.is_none_or(|ready| self.pass.now <= ready + monitor)
+        };
+        phase != StepPhase::Failed
+            && task.revision == self.service.revision
+            && (is_last
+                || task.was_rejected()
+                || restart::keeps_crashing(restarts, rollout.started)
+                || rollout::monitor(self.config()).is_some_and(within))
+    }
+}
+
+/// Leaves the slot with one wanted task: the successor at `at` if only it serves, else the other.
+fn keep_the_better(draft: &mut Draft, at: usize) {
+    let incumbent = draft.pair().map(|(old, _)| old);
+    if !draft.tasks[at].is_serving() || incumbent.is_some_and(|old| draft.tasks[old].is_serving()) {
+        return draft.stop(at, Reason::Withdrawn);
+    }
+    incumbent.into_iter().for_each(|old| draft.hand_over(old, at));
+    draft.record.revision = draft.tasks[at].revision;
+}

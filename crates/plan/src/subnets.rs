@@ -1,0 +1,65 @@
+//! Picks subnets for networks.
+//!
+//! Invariant: no two networks overlap, and a picked subnet avoids what the nodes route already.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::Ipv4Net;
+use muster_model::state::State;
+
+/// In order of preference. The first is a part of 10.0.0.0/8 that clouds and
+/// stack files, which start from the bottom, seldom use.
+const POOLS: [Ipv4Net; 4] = [
+    Ipv4Net::new_assert(Ipv4Addr::new(10, 208, 0, 0), 12),
+    Ipv4Net::new_assert(Ipv4Addr::new(10, 0, 0, 0), 8),
+    Ipv4Net::new_assert(Ipv4Addr::new(172, 16, 0, 0), 12),
+    Ipv4Net::new_assert(Ipv4Addr::new(192, 168, 0, 0), 16),
+];
+
+/// A network starts with this, and each further subnet is twice the last, up to the largest.
+const PREFIX_FIRST: u8 = 24;
+const PREFIX_LARGEST: u8 = 16;
+
+/// A wider route stands in for the default one, as a VPN's two halves do.
+const ROUTE_PREFIX_MIN: u8 = 8;
+
+pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
+    one.contains(&other) || other.contains(&one)
+}
+
+/// What the nodes reach without Muster.
+pub fn host_routes(state: &State) -> impl Iterator<Item = Ipv4Net> {
+    let routes = state.nodes().flat_map(|node| {
+        let own = match node.description.address {
+            Some(IpAddr::V4(address)) => Some(Ipv4Net::from(address)),
+            Some(IpAddr::V6(_)) | None => None,
+        };
+        node.description.routes.iter().copied().chain(own)
+    });
+    routes.filter(|route| route.prefix_len() >= ROUTE_PREFIX_MIN)
+}
+
+/// A free subnet for a network that has `held` already.
+pub fn pick(state: &State, held: usize) -> Option<Ipv4Net> {
+    let networks = state.all_networks().flat_map(|network| &network.subnets);
+    let mut taken: Vec<_> = (networks.map(|subnet| subnet.cidr).chain(host_routes(state)))
+        .map(|net| (u64::from(net.network().to_bits()), u64::from(net.broadcast().to_bits())))
+        .collect();
+    taken.sort_unstable();
+    let doublings = held.min(usize::from(PREFIX_FIRST - PREFIX_LARGEST)) as u8;
+    (PREFIX_FIRST - doublings..=PREFIX_FIRST)
+        .find_map(|prefix| POOLS.iter().find_map(|pool| first_gap(*pool, prefix, &taken)))
+}
+
+/// `taken` holds first and last addresses, in order.
+fn first_gap(pool: Ipv4Net, prefix: u8, taken: &[(u64, u64)]) -> Option<Ipv4Net> {
+    let size = 1u64 << (32 - prefix);
+    let mut start = u64::from(pool.network().to_bits());
+    for &(first, last) in taken {
+        if first < start + size && last >= start {
+            start = (last + 1).next_multiple_of(size);
+        }
+    }
+    let subnet = Ipv4Net::new(Ipv4Addr::from_bits(start.try_into().ok()?), prefix).ok()?;
+    pool.contains(&subnet).then_some(subnet)
+}
