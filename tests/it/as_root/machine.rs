@@ -142,8 +142,7 @@ impl Machine {
     /// What a service or task has written, both streams together, with `options` for `logs`.
     #[track_caller]
     pub fn logs(&self, of: &str, options: &[&str]) -> String {
-        let records = self.json(&[&["logs", of], options].concat());
-        records.as_array().unwrap().iter().map(|record| record["log"].as_str().unwrap()).collect()
+        self.run(&[&["logs", "--raw", of], options].concat()).success()
     }
 
     /// Waits until a service or task has written `text`, and returns all that it wrote.

@@ -131,7 +131,9 @@ fn down_leaves_the_host_as_it_was_and_up_brings_the_stack_back() {
     let up = format!("output=$({MUSTER} up app/stack.yaml --data-dir data 2>&1) || echo $output");
     for _ in 0..2 {
         assert_eq!(host.run(shell(&up)).success(), "");
-        assert!(machine.tasks("app").iter().all(|task| task.ready));
+        let tasks = machine.tasks("app");
+        let running = tasks.iter().filter(|task| task.ready && machine.has_process(task.pid));
+        assert_eq!(running.count(), 4, "`up` returned before its tasks ran: {tasks:#?}");
     }
     let store = machine.task("app_store");
     assert_eq!(machine.inside(&store, "cat /data/file /run/secrets/key").success(), "kept\nhush\n");
