@@ -28,6 +28,7 @@ pub mod suggest;
 pub mod task;
 mod text;
 pub mod time;
+pub mod trust;
 pub mod validate;
 
 /// Lets a stored value leave out a field that holds its type's default.
