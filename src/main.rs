@@ -15,7 +15,7 @@ fn main() -> ExitCode {
     let Arguments { command, options } = Arguments::parse();
     match command {
         Command::Serve(_) | Command::Down(_) if let Err(code) = options.check_local() => code,
-        Command::Serve(arguments) => node::serve(arguments),
+        Command::Serve(arguments) => node::serve(*arguments),
         Command::Down(arguments) => node::down(arguments),
         Command::Helper(arguments) => node::helper(arguments),
         Command::Check(files) => cli::check(&files, &options),

@@ -46,7 +46,7 @@ pub enum Command {
     /// Read and validate stack files, with no node
     Check(Files),
     /// Run a node in the foreground
-    Serve(node::ServeArgs),
+    Serve(Box<node::ServeArgs>),
     /// Stop this node and its tasks; stored state and volumes stay
     Down(node::DownArgs),
     #[command(hide = true)]

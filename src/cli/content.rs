@@ -19,9 +19,8 @@ pub enum Command {
         name: ContentName,
         /// The file, or - for standard input
         file: PathBuf,
-        /// Attach metadata
-        #[arg(long = "label", short, value_name = "KEY=VALUE", value_parser = input::label)]
-        labels: Vec<(String, String)>,
+        #[command(flatten)]
+        labels: input::Labels,
         /// Expand the bytes as a template for each task
         #[arg(long)]
         template: bool,
@@ -46,7 +45,7 @@ pub async fn run(session: &Session, kind: ContentKind, command: Command) -> Resu
             let content = view::NewContent {
                 name: name.to_string(),
                 data: read(kind, &file)?.into(),
-                labels: labels.into_iter().collect(),
+                labels: labels.into(),
                 templated: template,
             };
             change::report(session, &session.client.post(Url::of(&[collection]), &content).await?)

@@ -42,8 +42,21 @@ pub fn open_archive(path: &Path) -> Result<tokio::fs::File, Failure> {
     Ok(file.into())
 }
 
+#[derive(Debug, clap::Args)]
+pub struct Labels {
+    /// Attach metadata; may be repeated
+    #[arg(long = "label", short, value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+}
+
+impl From<Labels> for muster_model::Labels {
+    fn from(typed: Labels) -> Self {
+        typed.labels.into_iter().collect()
+    }
+}
+
 /// `KEY=VALUE`, or `KEY` for an empty value.
-pub fn label(text: &str) -> Result<(String, String), &'static str> {
+fn label(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=').unwrap_or((text, "")) {
         ("", _) => Err("write a label as KEY=VALUE"),
         (key, value) => Ok((key.into(), value.into())),

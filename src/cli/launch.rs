@@ -14,7 +14,7 @@ use std::{
 };
 
 use muster_api::{
-    client::{Client, Url},
+    client::{Client, ClientError, Url},
     view,
 };
 
@@ -56,8 +56,13 @@ pub async fn ensure_node(client: &Client) -> Result<(), Failure> {
     let started = Instant::now();
     while started.elapsed() < START_PATIENCE {
         let exit = node.try_wait().ok().flatten();
+        let answered = match answers(client).await {
+            // It has its socket from the start, and answers only once it is ready.
+            Err(ClientError::Silent(_)) => false,
+            other => other?,
+        };
         // It also exits when another `up` was quicker, whose node serves as well.
-        if answers(client).await? {
+        if answered {
             output::note(&format!("Started a node, which logs to {}.", log_path.display()));
             return Ok(());
         }
@@ -75,13 +80,13 @@ pub async fn ensure_node(client: &Client) -> Result<(), Failure> {
     )))
 }
 
-async fn answers(client: &Client) -> Result<bool, Failure> {
+async fn answers(client: &Client) -> Result<bool, ClientError> {
     match client.get::<view::Version>(Url::of(&["version"])).await {
         Ok(_) => Ok(true),
         Err(error) if is_absent(&error) => Ok(false),
         // A node that is failing to start may have had its socket for a moment.
-        Err(muster_api::client::ClientError::Lost) => Ok(false),
-        Err(error) => Err(error.into()),
+        Err(ClientError::Lost) => Ok(false),
+        Err(error) => Err(error),
     }
 }
 

@@ -1,5 +1,7 @@
 //! `ls`, `ps`, `node ls`, `inspect` and `why`: the commands that only look.
 
+use std::collections::BTreeMap;
+
 use muster_api::{client::Url, view};
 use muster_model::time::Timestamp;
 
@@ -80,22 +82,21 @@ fn task_table(tasks: &[view::Task], now: Timestamp) -> String {
 }
 
 fn explain(explanation: &view::Explanation, now: Timestamp) -> String {
-    let paragraph = |view::TaskExplanation { task, decision }: &view::TaskExplanation| {
+    let mut text = format!("{}\n", explanation.summary);
+    let mut first_with = BTreeMap::new();
+    for view::TaskExplanation { task, decision } in &explanation.tasks {
+        let (id, age) = (short(&task.id), age(task.since, now));
         let node = task.node.as_ref().map_or(String::new(), |node| format!(" on {node}"));
-        let repeats = task.reason.as_ref().is_some_and(|reason| reason.contains(decision));
-        let texts = task.reason.iter().chain((!repeats).then_some(decision));
-        let lines = texts.flat_map(|text| text.lines());
-        format!(
-            "\n{} ({}): {}{node}, since {} ago\n{}",
-            task.name,
-            short(&task.id),
-            task.state,
-            age(task.since, now),
-            lines.map(|line| format!("  {line}\n")).collect::<String>()
-        )
-    };
-    let paragraphs: String = explanation.tasks.iter().map(paragraph).collect();
-    format!("{}\n{paragraphs}", explanation.summary)
+        text += &format!("\n{} ({id}): {}{node}, {age} ago\n", task.name, task.state);
+        let reason = task.reason.as_deref().unwrap_or_default();
+        let first = *first_with.entry(reason).or_insert(task);
+        let like_first = (first.name != task.name && !reason.is_empty())
+            .then(|| format!("the same as {} ({})", first.name, short(&first.id)));
+        let decision = decision.iter().filter(|decision| !reason.contains(*decision));
+        let lines = like_first.as_deref().unwrap_or(reason).lines();
+        text.extend(lines.chain(decision.map(String::as_str)).map(|line| format!("  {line}\n")));
+    }
+    text
 }
 
 #[cfg(test)]
@@ -135,24 +136,34 @@ mod tests {
 
     #[test]
     fn an_explanation_says_each_thing_once() {
-        let about = |reason, decision: &str| view::TaskExplanation {
-            task: task(view::TaskState::Rejected, Some(reason)),
-            decision: decision.into(),
+        let about = |slot, reason, decision: Option<&str>| view::TaskExplanation {
+            task: view::Task {
+                name: format!("shop_web.{slot}"),
+                ..task(view::TaskState::Rejected, Some(reason))
+            },
+            decision: decision.map(String::from),
         };
         let explanation = view::Explanation {
             name: "shop_web".into(),
             summary: "shop_web is failing".into(),
-            tasks: vec![about("no device /dev/x", "fills a new slot"), about("held", "held")],
+            tasks: vec![
+                about(1, "no device /dev/x", Some("fills a new slot")),
+                about(2, "no device /dev/x", None),
+                about(3, "is held", Some("held")),
+            ],
         };
         insta::assert_snapshot!(explain(&explanation, Timestamp::default()), @r"
         shop_web is failing
 
-        shop_web.1 (0123456789ab): rejected on n1, since 0s ago
+        shop_web.1 (0123456789ab): rejected on n1, 0s ago
           no device /dev/x
           fills a new slot
 
-        shop_web.1 (0123456789ab): rejected on n1, since 0s ago
-          held
+        shop_web.2 (0123456789ab): rejected on n1, 0s ago
+          the same as shop_web.1 (0123456789ab)
+
+        shop_web.3 (0123456789ab): rejected on n1, 0s ago
+          is held
         ");
     }
 }

@@ -27,9 +27,8 @@ pub enum Command {
         /// Mark it as open to tasks that belong to no service
         #[arg(long)]
         attachable: bool,
-        /// Attach metadata
-        #[arg(long = "label", short, value_name = "KEY=VALUE", value_parser = input::label)]
-        labels: Vec<(String, String)>,
+        #[command(flatten)]
+        labels: input::Labels,
     },
     /// List networks
     #[command(alias = "list")]
@@ -48,7 +47,7 @@ pub async fn run(session: &Session, command: Command) -> Result<(), Failure> {
     let networks = Url::of(&["networks"]);
     match command {
         Command::Create { name, subnets, gateways, internal, attachable, labels } => {
-            let (name, labels) = (name.to_string(), labels.into_iter().collect());
+            let (name, labels) = (name.to_string(), labels.into());
             let network =
                 view::NewNetwork { name, subnets, gateways, internal, attachable, labels };
             change::report(session, &session.client.post(networks, &network).await?)

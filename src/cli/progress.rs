@@ -3,6 +3,7 @@
 use std::{io, time::Duration};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::{
     escape,
@@ -13,102 +14,119 @@ use super::{
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 const FRAME: Duration = Duration::from_millis(100);
 
-pub enum Board {
-    Live {
-        screen: MultiProgress,
-        rows: Vec<(ProgressBar, Standing)>,
-        frames: tokio::time::Interval,
-        frame: usize,
-    },
-    Plain {
-        shown: Vec<String>,
-    },
+/// A task passes through several states in a blink. Plain lines tell of those that last.
+const REASONS_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct Board {
+    form: Form,
+    ticks: Interval,
+}
+
+enum Form {
+    Live { screen: MultiProgress, bars: Vec<ProgressBar>, frame: usize },
+    Plain(Vec<Told>),
+}
+
+/// What plain lines last said of a service.
+#[derive(Clone, Default)]
+struct Told {
+    counts: String,
+    line: String,
 }
 
 impl Board {
     pub fn new(services: usize) -> Self {
         let screen = MultiProgress::new();
-        match ProgressStyle::with_template("{prefix} {wide_msg}") {
+        let (form, period) = match ProgressStyle::with_template("{prefix} {wide_msg}") {
             Ok(style) if output::is_live(&io::stderr()) && !screen.is_hidden() => {
-                let bar = || screen.add(ProgressBar::no_length().with_style(style.clone()));
-                let rows = (0..services).map(|_| (bar(), Standing::Waiting)).collect();
-                Self::Live { screen, rows, frames: tokio::time::interval(FRAME), frame: 0 }
+                let bar = |_| screen.add(ProgressBar::no_length().with_style(style.clone()));
+                (Form::Live { bars: (0..services).map(bar).collect(), screen, frame: 0 }, FRAME)
             }
-            _ => Self::Plain { shown: vec![String::new(); services] },
-        }
+            _ => (Form::Plain(vec![Told::default(); services]), REASONS_PERIOD),
+        };
+        let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self { form, ticks }
     }
 
     pub fn show(&mut self, awaited: &[Awaited]) {
-        match self {
-            Self::Live { rows, frame, .. } => {
-                for (((bar, standing), line), service) in
-                    rows.iter_mut().zip(lines(awaited)).zip(awaited)
-                {
-                    *standing = service.standing();
-                    bar.set_prefix(mark(*standing, *frame));
-                    bar.set_message(line);
-                }
-            }
-            Self::Plain { shown } => {
-                news(shown, awaited).iter().for_each(|line| output::note(line))
-            }
-        }
+        self.draw(awaited, false);
+    }
+
+    /// Shows the next frame, or the reasons, when that is due. Safe to cancel.
+    pub async fn refresh(&mut self, awaited: &[Awaited]) {
+        self.ticks.tick().await;
+        self.draw(awaited, true);
     }
 
     pub fn note(&self, text: &str) {
-        match self {
-            Self::Live { screen, .. } => screen.suspend(|| output::note(text)),
-            Self::Plain { .. } => output::note(text),
+        match &self.form {
+            Form::Live { screen, .. } => screen.suspend(|| output::note(text)),
+            Form::Plain(_) => output::note(text),
         }
     }
 
-    /// Draws the spinners' next frame when it is due. Safe to cancel.
-    pub async fn animate(&mut self) {
-        let Self::Live { rows, frames, frame, .. } = self else {
-            return std::future::pending().await;
-        };
-        frames.tick().await;
-        *frame += 1;
-        rows.iter().for_each(|(bar, standing)| bar.set_prefix(mark(*standing, *frame)));
+    /// Leaves the last state on the screen as ordinary lines, however many there are.
+    pub fn close(self, awaited: &[Awaited]) {
+        let Form::Live { bars, .. } = self.form else { return };
+        bars.iter().for_each(ProgressBar::finish_and_clear);
+        let width = name_width(awaited);
+        for service in awaited {
+            let heading = format!("{} ", mark(service.standing(), "·"));
+            output::say(&heading, &line(service, width, &service.counts()));
+        }
     }
-}
 
-/// The last state stays on the screen as ordinary lines, however many there are.
-impl Drop for Board {
-    fn drop(&mut self) {
-        let Self::Live { rows, .. } = self else { return };
-        rows.iter().for_each(|(bar, _)| bar.finish_and_clear());
-        for (bar, standing) in rows.iter().filter(|(bar, _)| !bar.message().is_empty()) {
-            let mark =
-                if *standing == Standing::Waiting { "·".into() } else { mark(*standing, 0) };
-            output::say(&format!("{mark} "), &bar.message());
+    fn draw(&mut self, awaited: &[Awaited], ticked: bool) {
+        match &mut self.form {
+            Form::Live { bars, frame, .. } => {
+                *frame = (*frame + usize::from(ticked)) % SPINNER.len();
+                let width = name_width(awaited);
+                for (bar, service) in bars.iter().zip(awaited) {
+                    bar.set_prefix(mark(service.standing(), SPINNER[*frame]));
+                    bar.set_message(line(service, width, &service.status()));
+                }
+            }
+            Form::Plain(told) => {
+                news(told, awaited, ticked).iter().for_each(|line| output::note(line))
+            }
         }
     }
 }
 
-fn mark(standing: Standing, frame: usize) -> String {
+fn mark(standing: Standing, waiting: &str) -> String {
     let (colour, mark) = match standing {
-        Standing::Waiting => (Colour::Cyan, SPINNER[frame % SPINNER.len()]),
+        Standing::Waiting => (Colour::Cyan, waiting),
         Standing::Settled => (Colour::Green, "✓"),
         Standing::Failed => (Colour::Red, "✗"),
     };
     colour.on(&io::stderr(), mark)
 }
 
-fn lines(awaited: &[Awaited]) -> impl Iterator<Item = String> {
-    let width = awaited.iter().map(|service| service.name.len()).max().unwrap_or(0);
-    awaited.iter().map(move |s| escape::line(&format!("{:width$}  {}", s.name, s.status())))
+fn name_width(awaited: &[Awaited]) -> usize {
+    awaited.iter().map(|service| service.name.len()).max().unwrap_or(0)
 }
 
-/// The lines that differ from those last `shown`, which they replace.
-fn news(shown: &mut [String], awaited: &[Awaited]) -> Vec<String> {
-    let changed = shown.iter_mut().zip(lines(awaited)).filter(|(shown, line)| *shown != line);
-    changed
-        .map(|(shown, line)| {
-            shown.clone_from(&line);
+fn line(service: &Awaited, width: usize, text: &str) -> String {
+    escape::line(&format!("{:width$}  {text}", service.name))
+}
+
+/// A line for each service whose counts have changed, or `with_reasons`, what it waits for.
+fn news(told: &mut [Told], awaited: &[Awaited], with_reasons: bool) -> Vec<String> {
+    let width = name_width(awaited);
+    let tell = |(told, service): (&mut Told, &Awaited)| {
+        let counts = service.counts();
+        // The last line of all must not be one that says what it waits for.
+        let with_reasons = with_reasons || service.standing() != Standing::Waiting;
+        let line =
+            line(service, width, &if with_reasons { service.status() } else { counts.clone() });
+        let is_news = if with_reasons { line != told.line } else { counts != told.counts };
+        is_news.then(|| {
+            *told = Told { counts, line: line.clone() };
             line
         })
-        .collect()
+    };
+    told.iter_mut().zip(awaited).filter_map(tell).collect()
 }
 
 #[cfg(test)]
@@ -119,20 +137,29 @@ mod tests {
     use crate::cli::samples::{progress, service};
 
     #[test]
-    fn plain_progress_repeats_nothing() {
-        let state = |ready, reason| {
-            [("web", ready, reason), ("database", 0, None)].map(|(name, ready, reason)| Awaited {
+    fn plain_lines_repeat_nothing_and_skip_reasons_that_do_not_last() {
+        let mut told = vec![Told::default(); 2];
+        for (ready, reason, ticked, expected) in [
+            (0, "assigned", false, &["web       0/2 ready", "database  0/2 ready"][..]),
+            (0, "pulling\n50%", false, &[]),
+            (0, "pulling\n50%", true, &["web       0/2 ready: pulling 50%"]),
+            (0, "pulling\n50%", true, &[]),
+            (0, "starting", false, &[]),
+            (1, "starting", false, &["web       1/2 ready"]),
+        ] {
+            let awaited = [("web", ready, Some(reason)), ("database", 0, None)];
+            let awaited = awaited.map(|(name, ready, reason)| Awaited {
                 name: name.into(),
                 removing: false,
                 progress: progress(service(name, ready, 2), Verdict::Converging, reason),
-            })
+            });
+            assert_eq!(news(&mut told, &awaited, ticked), expected, "{reason} {ticked}");
+        }
+        let web = |verdict| {
+            let progress = progress(service("web", 2, 2), verdict, Some("watched"));
+            [Awaited { name: "web".into(), removing: false, progress }]
         };
-        let mut shown = vec![String::new(); 2];
-        assert_eq!(
-            news(&mut shown, &state(0, None)),
-            ["web       0/2 ready", "database  0/2 ready"]
-        );
-        assert!(news(&mut shown, &state(0, None)).is_empty());
-        assert_eq!(news(&mut shown, &state(1, Some("a\nb"))), ["web       1/2 ready: a b"]);
+        assert_eq!(news(&mut told, &web(Verdict::Converging), true), ["web  2/2 ready: watched"]);
+        assert_eq!(news(&mut told, &web(Verdict::Done), false), ["web  2/2 ready"]);
     }
 }

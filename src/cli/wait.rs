@@ -85,17 +85,23 @@ impl Awaited {
         }
     }
 
-    /// Its counts, and what it waits for.
-    pub fn status(&self) -> String {
-        let counts = match (&self.progress.service, self.progress.verdict) {
+    pub fn counts(&self) -> String {
+        match (&self.progress.service, self.progress.verdict) {
             (_, Verdict::Gone) => "removed".to_owned(),
             (None, _) if self.removing => "stopping".to_owned(),
             (None, _) => "waiting".to_owned(),
+            (Some(service), Verdict::Failed) => format!("{}, failed", counts(service)),
             (Some(service), _) => counts(service),
-        };
+        }
+    }
+
+    /// Its counts, and what it waits for. The cause of a failure is told once, in the error.
+    pub fn status(&self) -> String {
         match &self.progress.reason {
-            Some(reason) => format!("{counts}: {reason}"),
-            None => counts,
+            Some(reason) if self.standing() == Standing::Waiting => {
+                format!("{}: {reason}", self.counts())
+            }
+            _ => self.counts(),
         }
     }
 }
@@ -115,7 +121,7 @@ pub async fn until_settled(
     let filter = view::WatchFilter { services: ids.join(","), since: Some(outcome.at) };
     let mut board = Board::new(awaited.len());
     let followed = deadline.within(follow(client, &filter, &mut awaited, &mut board)).await;
-    drop(board);
+    board.close(&awaited);
     let result = match followed {
         Some(Ok(())) => conclude(client, &awaited).await,
         Some(Err(failure)) => Err(failure),
@@ -185,7 +191,7 @@ async fn watch(
     loop {
         let progress: view::Progress = tokio::select! {
             line = answer.line() => line?.ok_or(ClientError::Lost)?,
-            () = board.animate() => continue,
+            () = board.refresh(awaited) => continue,
         };
         if lost_at.take().is_some() {
             board.note("The node is back.");

@@ -93,7 +93,10 @@ fn pin(
             (None, true) => "runs from the copy that this node holds",
             (None, false) => "is not pinned, and its tasks will try to pull it",
         };
-        warnings.insert(format!("{} {instead}: {error}", image.reference));
+        // What follows the cause is advice, which those who have the image do not need.
+        let said = error.to_string();
+        let said = said.split_once("; ").filter(|_| held).map_or(&*said, |(cause, _)| cause);
+        warnings.insert(format!("{} {instead}: {said}", image.reference));
     }
     if refusals.is_empty() {
         return Ok(warnings);

@@ -37,7 +37,15 @@ pub async fn import(
     let change = blocking(move || {
         let (volumes, name) = (agent.volumes(), parse::<VolumeName>(&name)?);
         let existed = volumes.list()?.iter().any(|volume| volume.name == name);
-        volumes.import(&name, archive)?;
+        let imported = volumes.import(&name, archive);
+        // A service must not find half an archive in a volume that was not there before.
+        if imported.is_err()
+            && !existed
+            && let Err(error) = volumes.remove(&name)
+        {
+            tracing::warn!(%error, "the volume of a failed import stays");
+        }
+        imported?;
         Ok(change(if existed { Action::Update } else { Action::Create }, name.as_str()))
     });
     done([change.await?])

@@ -1,7 +1,9 @@
 //! Gathers what the planner and the nodes have recorded about a service or task.
 
 use axum::{Json, extract};
-use muster_model::{refusal::ObjectKind, service::Service, state::State, task::Task};
+use muster_model::{
+    reason::Reason, refusal::ObjectKind, service::Service, state::State, task::Task,
+};
 use muster_plan::progress::{self, Verdict};
 
 use super::{Answer, Backend, now};
@@ -69,5 +71,6 @@ fn with_cause<'a>(state: &'a State, task: &'a Task) -> impl Iterator<Item = &'a 
 }
 
 fn explain(state: &State, task: &Task) -> view::TaskExplanation {
-    view::TaskExplanation { task: translate::task(state, task), decision: task.reason.to_string() }
+    let decision = (task.reason != Reason::Ended).then(|| task.reason.to_string());
+    view::TaskExplanation { task: translate::task(state, task), decision }
 }

@@ -152,8 +152,8 @@ pub struct Explanation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TaskExplanation {
     pub task: Task,
-    /// Why the leader last made, held or stopped it.
-    pub decision: String,
+    /// Why the leader last made, held or stopped it. Null if it ended by itself.
+    pub decision: Option<String>,
 }
 
 /// One record of a task's output.
