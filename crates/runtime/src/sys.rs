@@ -82,9 +82,14 @@ pub(crate) fn ignore_signals(signals: &[i32]) {
     }
 }
 
+/// Asks the kernel directly, since the C library will not touch the two signals that it keeps for
+/// itself, and yet leaves them ignored in a process that it spawns.
 pub(crate) fn restore_signal(signal: i32) {
-    // SAFETY: installs no handler.
-    unsafe { libc::signal(signal, libc::SIG_DFL) };
+    let default_action = [0u64; 4];
+    // SAFETY: all zeroes is the kernel's `struct sigaction` for the default, with its mask of 8 bytes.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigaction, signal, default_action.as_ptr(), 0usize, 8usize)
+    };
 }
 
 fn all_signals() -> libc::sigset_t {

@@ -2,6 +2,7 @@
 
 mod chores;
 mod compose;
+mod confinement;
 mod deploying;
 mod devices;
 mod failures;
