@@ -1,0 +1,170 @@
+//! Keeps unpacked layers, each in `layers/<chain id>/fs`.
+//!
+//! Invariant: a directory in `layers/` is whole, verified and on disk. It is built in
+//! `tmp/` and renamed in, and renamed out again before it is deleted.
+
+mod attributes;
+mod stack;
+mod unpack;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs::{self, File, Permissions},
+    io::{self, Read},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, Weak},
+};
+
+use muster_model::image::Digest;
+
+use crate::{
+    ImageError,
+    error::on_disk,
+    hash::{self, Hasher, Hashing},
+    lock, stream,
+};
+
+/// A layer in its place. What it unpacks to depends on the layers below (implied
+/// directories, hard links), so it is shared between images that agree on those too.
+#[derive(Clone)]
+pub struct LayerId {
+    /// Of its uncompressed tar.
+    diff: Digest,
+    /// Of `diff` and all that lies below.
+    chain: Digest,
+}
+
+impl LayerId {
+    pub fn chain(diff_ids: Vec<Digest>) -> Vec<Self> {
+        let mut layers: Vec<Self> = Vec::new();
+        for diff in diff_ids {
+            // Hashed even at the bottom, so that no crafted tar has a higher layer's name.
+            let below = layers.last().map_or("", |below| below.chain.hex());
+            let chain = hash::sha256(format!("{below} {diff}").as_bytes());
+            layers.push(Self { diff, chain });
+        }
+        layers
+    }
+}
+
+/// Keeps a layer from being swept while it exists. Whoever fetches the layer locks it.
+pub type Claim = Arc<tokio::sync::Mutex<()>>;
+
+pub struct Layers {
+    dir: PathBuf,
+    empty: PathBuf,
+    pub tmp: PathBuf,
+    claims: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Layers {
+    pub fn open(root: &Path) -> Result<Self, ImageError> {
+        let [dir, empty, tmp] = ["layers", "empty", "tmp"].map(|name| root.join(name));
+        if tmp.exists() {
+            fs::remove_dir_all(&tmp).map_err(on_disk(&tmp))?;
+        }
+        for path in [&dir, &empty, &tmp] {
+            fs::create_dir_all(path).map_err(on_disk(path))?;
+        }
+        fs::set_permissions(&empty, Permissions::from_mode(0o755)).map_err(on_disk(&empty))?;
+        Ok(Self { dir, empty, tmp, claims: Mutex::default() })
+    }
+
+    fn home(&self, layer: &LayerId) -> PathBuf {
+        self.dir.join(layer.chain.hex())
+    }
+
+    /// The lower directories of a mount, of which overlayfs wants at least one.
+    pub fn paths(&self, layers: &[LayerId]) -> Vec<PathBuf> {
+        match layers {
+            [] => vec![self.empty.clone()],
+            _ => layers.iter().map(|layer| self.home(layer).join("fs")).collect(),
+        }
+    }
+
+    /// The bytes in a layer's files, if the layer is here.
+    pub fn size(&self, layer: &LayerId) -> Option<u64> {
+        recorded_size(&self.home(layer))
+    }
+
+    pub fn claim(&self, layers: &[LayerId]) -> Vec<Claim> {
+        let mut claims = lock(&self.claims);
+        claims.retain(|_, claim| claim.strong_count() > 0);
+        let claim = |layer| {
+            let known = claims.entry(self.home(layer)).or_default();
+            let claim = known.upgrade().unwrap_or_default();
+            *known = Arc::downgrade(&claim);
+            claim
+        };
+        layers.iter().map(claim).collect()
+    }
+
+    /// Unpacks `layer` from `blob` unless it is here. The caller has claimed it and those below.
+    pub fn ensure(
+        &self,
+        layer: &LayerId,
+        below: &[LayerId],
+        blob: impl Read,
+    ) -> Result<(), ImageError> {
+        if self.size(layer).is_some() {
+            return Ok(());
+        }
+        let staging = tempfile::tempdir_in(&self.tmp).map_err(on_disk(&self.tmp))?;
+        let mut hasher = Hasher::like(&layer.diff);
+        let tar = Hashing(stream::decompress(blob).map_err(ImageError::unpacking)?, &mut hasher);
+        let size = unpack::unpack(tar, &staging.path().join("fs"), self.paths(below))?;
+        hasher.verify(&layer.diff)?;
+
+        let home = self.home(layer);
+        let publish = || {
+            fs::write(staging.path().join("size"), size.to_string())?;
+            // One flush of the file system costs far less than one for each of thousands of files.
+            rustix::fs::syncfs(File::open(staging.path())?)?;
+            match fs::rename(staging.path(), &home) {
+                // A load ran beside a pull, and the other one finished first.
+                Err(_) if recorded_size(&home).is_some() => {}
+                result => result?,
+            }
+            File::open(&self.dir)?.sync_all()
+        };
+        publish().map_err(on_disk(&home))
+    }
+
+    /// Takes out each layer that is neither `used` nor claimed.
+    pub fn sweep<'a>(&self, used: impl Iterator<Item = &'a LayerId>) -> Result<Swept, ImageError> {
+        let used: BTreeSet<PathBuf> = used.map(|layer| self.home(layer)).collect();
+        let sweep = || -> io::Result<Swept> {
+            let mut swept = Swept { bin: tempfile::tempdir_in(&self.tmp)?.keep(), bytes: 0 };
+            for entry in fs::read_dir(&self.dir)?.collect::<io::Result<Vec<_>>>()? {
+                let home = entry.path();
+                let claims = lock(&self.claims);
+                let claimed = claims.get(&home).is_some_and(|claim| claim.strong_count() > 0);
+                if !claimed && !used.contains(&home) {
+                    swept.bytes += recorded_size(&home).unwrap_or(0);
+                    fs::rename(&home, swept.bin.join(entry.file_name()))?;
+                }
+            }
+            File::open(&self.dir)?.sync_all()?;
+            Ok(swept)
+        };
+        sweep().map_err(on_disk(&self.dir))
+    }
+}
+
+/// Layers that are out of the store. Deleting them is slow, and needs no lock.
+pub struct Swept {
+    bin: PathBuf,
+    bytes: u64,
+}
+
+impl Swept {
+    pub fn delete(self) -> Result<u64, ImageError> {
+        fs::remove_dir_all(&self.bin).map_err(on_disk(&self.bin))?;
+        Ok(self.bytes)
+    }
+}
+
+fn recorded_size(home: &Path) -> Option<u64> {
+    fs::read_to_string(home.join("size")).ok()?.parse().ok()
+}
