@@ -78,6 +78,11 @@ impl From<Ipv4Net> for Subnet {
     }
 }
 
+/// Whether the two have an address in common.
+pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
+    one.contains(&other) || other.contains(&one)
+}
+
 /// Invariant: no two networks of a cluster overlap, so an address alone names its holder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {

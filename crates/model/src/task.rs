@@ -221,11 +221,15 @@ impl TaskStatus {
     pub fn ending(&self) -> String {
         let exit = self.exit.map(|exit| exit.to_string());
         match (self.state, &self.message, exit) {
+            (TaskState::Shutdown, Some(message), _) if message.starts_with("stopped") => {
+                format!("was {message}")
+            }
             (TaskState::Shutdown, ..) => "was stopped".to_owned(),
             (TaskState::Orphaned, ..) => "was lost with its node".to_owned(),
             (TaskState::Rejected, Some(message), _) => format!("could not start: {message}"),
             (TaskState::Rejected, None, _) => "could not start".to_owned(),
             (TaskState::Complete, ..) => Exit::SUCCESS.to_string(),
+            (_, Some(message), Some(exit)) if *message == exit => exit,
             (_, Some(message), Some(exit)) if !message.contains(&exit) => {
                 format!("failed: {message} (it {exit})")
             }

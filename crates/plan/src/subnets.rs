@@ -23,10 +23,6 @@ const PREFIX_LARGEST: u8 = 16;
 /// A wider route stands in for the default one, as a VPN's two halves do.
 const ROUTE_PREFIX_MIN: u8 = 8;
 
-pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
-    one.contains(&other) || other.contains(&one)
-}
-
 /// What the nodes reach without Muster.
 pub fn host_routes(state: &State) -> impl Iterator<Item = Ipv4Net> {
     let routes = state.nodes().flat_map(|node| {

@@ -8,6 +8,8 @@ mod apply;
 mod index;
 mod lookup;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::{net::Ipv4Addr, sync::Arc};
 

@@ -53,6 +53,11 @@ pub fn deployment(deployment: &Deployment) -> Vec<Problem> {
         .chain(deployment.contents.iter().flat_map(content))
         .collect();
     problems.extend(membership(deployment));
+    if deployment.prune && deployment.stack.is_none() {
+        let mut check = Check::new(ObjectKind::Stack, "(none)");
+        check.at("prune").fail("only a stack can be pruned; give the deployment a stack");
+        problems.extend(check.problems);
+    }
     problems.extend(network::between_networks(&deployment.networks));
     problems.extend(network::between_services(&deployment.services));
     problems.extend(service::cycles(&deployment.services));

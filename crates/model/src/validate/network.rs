@@ -10,7 +10,7 @@ use ipnet::Ipv4Net;
 use super::{Check, Problem};
 use crate::{
     limits::{NETWORKS_PER_SERVICE_MAX, PORTS_PER_SERVICE_MAX},
-    network::{NetworkSpec, Subnet},
+    network::{NetworkSpec, Subnet, overlap},
     refusal::ObjectKind,
     spec::{Mode, PortSpec, Protocol, PublishMode, ResolverSpec, ServiceSpec},
     task::host_ips_overlap,
@@ -29,10 +29,6 @@ const PREFIX_MAX: u8 = 30;
 
 /// The kernel's `IFNAMSIZ`, less the closing NUL.
 const INTERFACE_BYTES_MAX: usize = 15;
-
-fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
-    one.contains(&other) || other.contains(&one)
-}
 
 pub(super) fn check(check: &mut Check, spec: &NetworkSpec) {
     check.labels("labels", &spec.labels);

@@ -1,6 +1,6 @@
 //! Checks of how many tasks a service has, where they go and how they are replaced.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Check, Problem};
 use crate::{
@@ -68,7 +68,7 @@ pub(super) fn is_spread_key(key: &str) -> bool {
 }
 
 pub(super) fn cycles(services: &[ServiceSpec]) -> Option<Problem> {
-    let by_name: std::collections::BTreeMap<_, _> =
+    let by_name: BTreeMap<_, _> =
         services.iter().map(|spec| (spec.name.as_str().to_ascii_lowercase(), spec)).collect();
     let find = |name: &ServiceName| by_name.get(&name.as_str().to_ascii_lowercase()).copied();
     let cycle = dependency_cycle(services, find)?;

@@ -7,7 +7,7 @@ use crate::{
     command::Deployment,
     network::NetworkSpec,
     refusal::ObjectKind,
-    spec::{Driver, NetworkMode, PublishMode, ServiceSpec},
+    spec::{ContainerSpec, Driver, NetworkMode, PublishMode, ResolverSpec, ServiceSpec, TaskSpec},
 };
 
 const LOG_DRIVERS: [&str; 3] = ["json-file", "local", "none"];
@@ -43,6 +43,9 @@ fn service(spec: &ServiceSpec) -> Vec<Problem> {
             check.fail(format!("{key:?} has an effect only with the docker driver"));
         }
     }
+    if task.driver == Driver::Process {
+        uncontained(&mut check, task);
+    }
     if let Some(driver) = task.logging.driver.as_deref().filter(|it| !LOG_DRIVERS.contains(it)) {
         check.at("task.logging.driver").fail(format!(
             "this version has no log driver {driver:?}; logs stay on the node, for `muster logs`"
@@ -63,6 +66,21 @@ fn service(spec: &ServiceSpec) -> Vec<Problem> {
         check.fail("its tasks have no address of their own, so no port is forwarded to them");
     }
     check.problems
+}
+
+/// What only a container has.
+fn uncontained(check: &mut Check, task: &TaskSpec) {
+    let (labels, container) = (task.container.labels.clone(), &task.container);
+    if *container != (ContainerSpec { labels, ..ContainerSpec::default() }) {
+        check.at("task.container").fail(
+            "the process driver makes no container, so settings such as read_only, hostname, \
+             capabilities, devices and sysctls have no effect",
+        );
+    }
+    if task.network == NetworkMode::None || task.resolver != ResolverSpec::default() {
+        check.at("task.network");
+        check.fail("the process driver uses the node's network and resolvers, whatever is set");
+    }
 }
 
 fn network(spec: &NetworkSpec) -> Vec<Problem> {

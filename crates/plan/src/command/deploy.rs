@@ -10,6 +10,7 @@ use muster_model::{
     command::{Action, Deployment, Outcome},
     content::ContentKind,
     image::PullPolicy,
+    name::ContentName,
     refusal::{ObjectKind, Refusal},
     rollout::RolloutPhase,
     service::{Bindings, Logins, Service},
@@ -111,7 +112,7 @@ impl Pass<'_> {
 
     pub(super) fn bind_contents(&self, spec: &ServiceSpec) -> Result<Bindings, Refusal> {
         let task = &spec.task;
-        let bind = |kind: ContentKind, name: &muster_model::name::ContentName| {
+        let bind = |kind: ContentKind, name: &ContentName| {
             let content = self.state.content_named(kind, name.as_str());
             Ok((name.clone(), content.ok_or_else(|| missing(spec, kind.into(), name.as_str()))?.id))
         };

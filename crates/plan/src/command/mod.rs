@@ -10,10 +10,13 @@ mod network;
 mod remove;
 mod service;
 
+use std::sync::Arc;
+
 use muster_model::{
     command::{Action, Command, Deployment, Effect, ObjectRef, Outcome},
     id::ServiceId,
     image::ImageRef,
+    name::StackName,
     refusal::{ObjectKind, Refusal},
     service::{RevisionNumber, Service},
     spec::ServiceSpec,
@@ -56,7 +59,7 @@ impl Pass<'_> {
         Ok(outcome)
     }
 
-    fn stored_service(&self, id: ServiceId) -> Result<std::sync::Arc<Service>, Refusal> {
+    fn stored_service(&self, id: ServiceId) -> Result<Arc<Service>, Refusal> {
         let missing = || Refusal::not_found(ObjectKind::Service, &id.to_string(), []);
         self.state.service(id).cloned().ok_or_else(missing)
     }
@@ -81,11 +84,7 @@ fn refuse_any(problems: Vec<Problem>) -> Result<(), Refusal> {
     if problems.is_empty() { Ok(()) } else { Err(Refusal::Invalid(problems)) }
 }
 
-fn name_taken(
-    kind: ObjectKind,
-    name: &str,
-    stack: &Option<muster_model::name::StackName>,
-) -> Refusal {
+fn name_taken(kind: ObjectKind, name: &str, stack: &Option<StackName>) -> Refusal {
     Refusal::NameTaken { kind, name: name.to_owned(), stack: stack.clone() }
 }
 

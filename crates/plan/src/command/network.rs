@@ -10,7 +10,7 @@ use muster_model::{
     command::{Action, Effect, ObjectRef, Outcome},
     id::NetworkId,
     name::NetworkName,
-    network::{Network, NetworkSpec, Subnet},
+    network::{Network, NetworkSpec, Subnet, overlap},
     refusal::{ObjectKind, Refusal},
 };
 
@@ -91,14 +91,12 @@ impl Pass<'_> {
             let others = self.state.all_networks().filter(|other| other.id != old.id);
             let mut held =
                 others.flat_map(|other| other.subnets.iter().map(move |it| (other, it.cidr)));
-            if let Some((other, taken)) = held.find(|(_, taken)| subnets::overlap(*taken, subnet)) {
+            if let Some((other, taken)) = held.find(|(_, taken)| overlap(*taken, subnet)) {
                 let leaving = self.state.retired_networks().contains(&other.id);
                 let (network, holder) = (spec.name.clone(), other.spec.name.clone());
                 return Err(Refusal::SubnetOverlap { network, subnet, holder, taken, leaving });
             }
-            if let Some(route) =
-                subnets::host_routes(&self.state).find(|it| subnets::overlap(*it, subnet))
-            {
+            if let Some(route) = subnets::host_routes(&self.state).find(|it| overlap(*it, subnet)) {
                 out.warnings.push(format!(
                     "network {}: subnet {subnet} overlaps {route}, which a node routes already; \
                      tasks will not reach the machines there",

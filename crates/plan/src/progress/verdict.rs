@@ -9,8 +9,8 @@ use muster_model::{
     service::Service,
     slot::SlotEnd,
     state::{Activity, SlotGroup, State},
-    task::{Slot, Task},
-    time::Timestamp,
+    task::{Slot, Task, TaskState},
+    time::{Span, Timestamp},
 };
 
 use super::task_reason;
@@ -147,7 +147,10 @@ fn stopping(state: &State, id: ServiceId) -> Option<String> {
 }
 
 fn on_probation(state: &State, service: &Service, now: Timestamp) -> Option<Verdict> {
-    let tasks = state.service_tasks(service.id).filter(|task| task.is_serving());
+    /// A task that turned ready further ahead than this did so before the clock was set back.
+    const SKEW_MAX: Span = Span::from_secs(10);
+    let tasks = (state.service_tasks(service.id))
+        .filter(|task| task.is_serving() && task.first_ready <= Some(now + SKEW_MAX));
     let (until, slot) = tasks
         .filter_map(|task| {
             Some((rollout::trusted_at(task, service.spec.update.monitor)?, task.slot))
@@ -168,7 +171,7 @@ fn describe(state: &State, task: &Task) -> String {
     let word = match task.status.state {
         _ if task.is_serving() => "ready".to_owned(),
         _ if task.is_up() => "running, and not ready".to_owned(),
-        muster_model::task::TaskState::Ready => "prepared".to_owned(),
+        TaskState::Ready => "prepared".to_owned(),
         other => other.to_string(),
     };
     match task_reason(state, task) {

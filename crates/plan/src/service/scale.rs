@@ -12,7 +12,7 @@ use muster_model::{
     service::Service,
     slot::SlotEnd,
     spec::{Mode, ServiceSpec},
-    state::{SlotGroup, State},
+    state::{SlotGroup, Slots, State},
     task::{DesiredState, Slot},
 };
 
@@ -43,7 +43,7 @@ pub fn unserved_nodes(state: &State, service: &Service) -> impl Iterator<Item = 
     eligible.map(|node| node.id).filter(|node| !has_slot(slots, Slot::Node(*node)))
 }
 
-fn has_slot(slots: &muster_model::state::Slots, slot: Slot) -> bool {
+fn has_slot(slots: &Slots, slot: Slot) -> bool {
     slots.get(slot).is_some_and(|view| view.record.is_some())
 }
 

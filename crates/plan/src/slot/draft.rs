@@ -72,6 +72,11 @@ impl Draft {
         moment <= now
     }
 
+    /// As `has_come`, but a clock that was set back to before `from` ends the wait instead of stretching it.
+    pub fn has_waited(&mut self, from: Timestamp, until: Timestamp, now: Timestamp) -> bool {
+        now < from || self.has_come(until, now)
+    }
+
     /// Why the task at `at` exists.
     pub fn origin(&self, at: usize) -> Reason {
         let before = self.tasks[..at].iter().rfind(|task| task.node.is_some());

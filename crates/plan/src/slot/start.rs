@@ -39,8 +39,8 @@ impl Round<'_, '_> {
         let rejected = draft
             .restarts(target)
             .filter(|restarts| draft.task(restarts.last_task).is_none_or(Task::was_rejected));
-        let not_before = rejected.map(|restarts| restarts.not_before);
-        if not_before.is_none_or(|moment| draft.has_come(moment, self.pass.now)) {
+        let pause = rejected.map(|restarts| (restarts.last_end, restarts.not_before));
+        if pause.is_none_or(|(from, until)| draft.has_waited(from, until, self.pass.now)) {
             draft.add_task(TaskId::from_bits(self.pass.random_bits()), target, self.pass.now);
         }
     }
@@ -74,8 +74,9 @@ impl Round<'_, '_> {
         let seat = placement::choose(&self.pass.state, ranking, &request)?;
         let cursors = self.pass.cursors.clone();
         let addresses = self.pass.task_addresses(&revision, earlier).and_then(|addresses| {
-            let held = earlier.iter().filter(|task| !task.has_ended()).flat_map(|it| &it.addresses);
-            match held.into_iter().any(|address| addresses.contains(address)) {
+            let mut held =
+                earlier.iter().filter(|task| !task.has_ended()).flat_map(|it| &it.addresses);
+            match held.any(|address| addresses.contains(address)) {
                 true if sharing == Sharing::Never => Err(Reason::NoRoomToStartFirst),
                 shared => Ok((addresses, shared)),
             }
@@ -91,7 +92,6 @@ impl Round<'_, '_> {
             match self.hold(draft, at) {
                 Some(reason) => draft.tasks[at].reason = reason,
                 None => {
-                    draft.record.gated = false;
                     draft.tasks[at].desired = DesiredState::Running;
                     draft.tasks[at].reason = draft.origin(at);
                 }
@@ -116,13 +116,15 @@ impl Round<'_, '_> {
     fn hold(&mut self, draft: &mut Draft, at: usize) -> Option<Reason> {
         let restarts = draft.restarts(draft.tasks[at].revision);
         if let Some((from, until)) = restarts.map(|it| (it.last_end, it.not_before))
-            && !draft.has_come(until, self.pass.now)
+            && !draft.has_waited(from, until, self.pass.now)
         {
             return Some(Reason::AwaitsRestart { pause: until.since(from) });
         }
         if draft.record.gated && self.gate.is_some() {
             return self.gate.clone();
         }
+        // Once passed it stays passed, since the task that is replaced may now be stopped.
+        draft.record.gated = false;
         if self.starts_first() && !draft.tasks[at].shares_room {
             return None;
         }

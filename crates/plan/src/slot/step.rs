@@ -35,12 +35,9 @@ impl Round<'_, '_> {
         let taken = draft.record.revision == self.service.revision;
         match step.phase {
             StepPhase::Watched => {}
+            StepPhase::Replacing | StepPhase::Failed if taken && self.is_paused() => {}
             StepPhase::Replacing | StepPhase::Failed if taken && draft.record.end.is_none() => {
-                if self.rollout().is_some() {
-                    self.set_step(draft, StepPhase::Replacing);
-                } else if !self.is_paused() {
-                    draft.record.step = None;
-                }
+                self.set_step(draft, StepPhase::Replacing);
             }
             _ => draft.record.step = None,
         }

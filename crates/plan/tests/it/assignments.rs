@@ -1,0 +1,80 @@
+//! What nodes are told. That updates match the computation from scratch is checked in every pass.
+
+use std::sync::Arc;
+
+use muster_model::{assignment::BackendRole, task::TaskState};
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, node, service, web, with};
+
+fn pinned(name: &str, host: &str, more: Value) -> Value {
+    let placement =
+        json!({"task": {"placement": {"constraints": [format!("node.hostname=={host}")]}}});
+    service(name, "ok", 1, with(placement, more))
+}
+
+#[test]
+fn a_node_hears_only_of_what_concerns_it() {
+    let attached =
+        json!({"task": {"network": {"attached": [{"network": "net", "aliases": ["x"]}]}}});
+    let secret = json!({"task": {"process": {"secret_env": {"A": "key"}}}});
+    let mut cluster = Cluster::new(3);
+    cluster.up(json!({
+        "networks": [{"name": "net"}],
+        "contents": [{"kind": "secret", "name": "key", "data": "AAAA"}],
+        "services": [
+            pinned("db", "n1", with(attached.clone(), secret)),
+            pinned("app", "n2", attached),
+            pinned("front", "n2", json!({"endpoint": {"ports": [{"target": 80}]}})),
+        ],
+    }));
+    for (number, contents, endpoints) in [(1, 1, 3), (2, 0, 3), (3, 0, 1)] {
+        let assignment = cluster.assignments.get(node(number)).unwrap();
+        assert_eq!((assignment.contents.len(), assignment.endpoints.len()), (contents, endpoints));
+    }
+
+    let before = cluster.assignments.clone();
+    cluster.end(cluster.ids("db")[0], TaskState::Failed);
+    assert_eq!(before.get(node(3)), cluster.assignments.get(node(3)));
+    let (old, new) = (before.get(node(2)).unwrap(), cluster.assignments.get(node(2)).unwrap());
+    assert!(new.generation > old.generation);
+    assert!(new.tasks.ptr_eq(&old.tasks) && new.revisions.ptr_eq(&old.revisions));
+    let same =
+        |name| Arc::ptr_eq(&old.endpoints[&cluster.id(name)], &new.endpoints[&cluster.id(name)]);
+    assert_eq!((same("app"), same("db")), (true, false));
+}
+
+#[test]
+fn a_task_leaves_balancing_in_the_commit_that_stops_it() {
+    let mut cluster = Cluster::new(1);
+    cluster.deploy(web("ok", 1, json!({"endpoint": {"ports": [{"target": 80}]}})));
+    let (service, task) = (cluster.id("web"), cluster.ids("web")[0]);
+    let role = |it: &Cluster| {
+        it.assignments.get(node(1)).unwrap().endpoints[&service]
+            .backends
+            .get(&task)
+            .map(|it| it.role)
+    };
+    assert_eq!(role(&cluster), Some(BackendRole::NotReady));
+    cluster.run(100);
+    assert_eq!(role(&cluster), Some(BackendRole::Serving));
+    cluster.scale("web", 0);
+    assert_eq!(role(&cluster), Some(BackendRole::Standby));
+    cluster.step();
+    assert_eq!(role(&cluster), None);
+}
+
+#[test]
+fn a_login_goes_only_to_a_node_that_pulls_from_its_registry() {
+    let login = json!({"logins": {"a.example": {"registry_token": "AAAA"}}});
+    let logins = |it: &Cluster| [1, 2].map(|at| it.assignments.get(node(at)).unwrap().logins.len());
+    let mut cluster = Cluster::new(2);
+    cluster.deploy(with(web("a.example/ok", 1, json!({})), login));
+    assert_eq!(logins(&cluster), [1, 0]);
+    cluster.run(100);
+    assert_eq!(logins(&cluster), [0, 0]);
+    cluster.deploy(web("a.example/ok:2", 1, json!({})));
+    assert_eq!(logins(&cluster), [1, 0]);
+    cluster.deploy(web("b.example/ok", 1, json!({})));
+    assert_eq!(logins(&cluster), [0, 0]);
+}

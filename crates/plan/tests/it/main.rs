@@ -1,0 +1,16 @@
+//! The planner, driven as the leader drives it. Every pass of every test is checked
+//! against the invariants.
+
+#![cfg(test)]
+
+mod addresses;
+mod assignments;
+mod cluster;
+mod commands;
+mod invariants;
+mod jobs;
+mod placement;
+mod random;
+mod restarts;
+mod rollouts;
+mod size;
