@@ -1,7 +1,7 @@
 //! `muster serve`: a manager, an agent and the API in one process.
 //!
-//! Invariant: the socket answers only once the node is registered, and however this
-//! process ends, tasks keep running.
+//! Invariant: the socket answers only once the node is registered and has reported what
+//! became of its tasks. However this process ends, they keep running.
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ use tokio::{
     net::UnixListener,
     signal::unix::{SignalKind, signal},
     sync::watch,
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 use super::{data_dir::DataDir, describe::describe, failed, require_root, settings::Settings};
@@ -22,6 +22,9 @@ use crate::cli::Failure;
 
 /// From the signal to the exit, at most. All that was acknowledged is on disk already.
 pub const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
+
+/// A node that cannot store its reports must still be able to say why.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The loops do little work themselves, and each thread costs memory on an idle node.
 const WORKER_THREADS: usize = 2;
@@ -83,11 +86,15 @@ async fn serve(
     let manager = manager.map_err(failed)?;
     let connect = connector(manager.clone(), node, description);
     let link = Link::new(connect().await.map_err(failed)?, connect);
+    let caught_up = worker.caught_up();
+    let mut worker = tokio::spawn(worker.run(link, stop.clone().wait()));
+    if timeout(CATCH_UP_PATIENCE, caught_up).await.is_err() {
+        tracing::warn!("tasks' states may be out of date: the agent is still reporting them");
+    }
     tracing::info!("node {name} ({}) is serving on {}", node.short(), dir.socket().display());
 
     let api = muster_api::Node { manager: manager.clone(), agent };
     let api = tokio::spawn(muster_api::serve(listener, api, stop.clone().wait()));
-    let mut worker = tokio::spawn(worker.run(link, stop.clone().wait()));
     let outcome = tokio::select! {
         worked = &mut worker => worked.map_err(failed).and_then(|worked| worked.map_err(failed)),
         cause = manager.failed() => Err(failed(cause)),

@@ -10,6 +10,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use futures_util::FutureExt;
 use muster_image::ImageStore;
 use muster_model::{assignment::Assignment, id::TaskId, task::DesiredState};
 use muster_net::{NodeNetwork, TaskNetwork};
@@ -103,41 +104,35 @@ impl Executor {
     /// Each kind of step is a future of its own, so that one that only waits stays small.
     pub fn begin(self: &Arc<Self>, id: TaskId, step: Step, jobs: &mut JoinSet<Option<Input>>) {
         let this = self.clone();
-        let answer = move |event| Some(Input::Task(id, event));
+        let mut jobs = Jobs { id, set: jobs };
         match step {
-            Step::Cancel => {
-                self.hold(id, |held| held.cancel.notify_one());
-                return;
+            Step::Cancel => self.hold(id, |held| held.cancel.notify_one()),
+            Step::Prepare(all) => {
+                jobs.ask(async move { Event::Prepared(this.prepare(id, all).await) })
             }
-            Step::Prepare(assignment) => jobs
-                .spawn(async move { answer(Event::Prepared(this.prepare(id, assignment).await)) }),
-            Step::Start(assignment) => {
-                jobs.spawn(async move { answer(Event::Started(this.start(id, assignment).await)) })
+            Step::Start(all) => jobs.ask(async move { Event::Started(this.start(id, all).await) }),
+            Step::Watch => {
+                jobs.ask(async move { Event::Exited(exited(this.runtime.wait(id).await)) })
             }
-            Step::Watch => jobs
-                .spawn(async move { answer(Event::Exited(exited(this.runtime.wait(id).await))) }),
-            Step::RunHooks { errand, hooks, timeout } => jobs.spawn(async move {
-                answer(Event::HooksRan(errand, this.prober.run_hooks(id, &hooks, timeout).await))
+            Step::RunHooks { errand, hooks, timeout } => jobs.ask(async move {
+                Event::HooksRan(errand, this.prober.run_hooks(id, &hooks, timeout).await)
             }),
-            Step::Check { errand, subject, probe, timeout, extra } => jobs.spawn(async move {
-                let outcome = this.prober.check(id, subject, probe, timeout, extra).await;
-                answer(Event::Checked(errand, outcome))
+            Step::Check { errand, subject, probe, timeout, extra } => jobs.ask(async move {
+                Event::Checked(errand, this.prober.check(id, subject, probe, timeout, extra).await)
             }),
-            Step::Stop { signal, grace } => jobs.spawn(async move {
+            Step::Stop { signal, grace } => jobs.tell(async move {
                 let stop = || this.runtime.stop(id, signal, grace);
                 complain(id, "stop", this.stopping.pass(stop).await);
-                None
             }),
-            Step::Release => jobs.spawn(async move {
+            Step::Release => jobs.ask(async move {
                 complain(id, "release", this.releasing.pass(|| this.runtime.release(id)).await);
                 this.let_go(id);
-                answer(Event::Released)
+                Event::Released
             }),
-            Step::Remove => jobs.spawn(async move {
+            Step::Remove => jobs.tell(async move {
                 complain(id, "remove", this.releasing.pass(|| this.runtime.remove(id)).await);
-                None
             }),
-        };
+        }
     }
 
     async fn prepare(
@@ -230,6 +225,23 @@ impl Executor {
 
     fn images_note(&self, id: TaskId) -> PathBuf {
         self.runtime.run_dir().join(format!("agent/images/{id}"))
+    }
+}
+
+/// Starts work for one task, with or without an answer for the machine.
+struct Jobs<'a> {
+    id: TaskId,
+    set: &'a mut JoinSet<Option<Input>>,
+}
+
+impl Jobs<'_> {
+    fn ask(&mut self, job: impl Future<Output = Event> + Send + 'static) {
+        let id = self.id;
+        self.set.spawn(job.map(move |event| Some(Input::Task(id, event))));
+    }
+
+    fn tell(&mut self, job: impl Future<Output = ()> + Send + 'static) {
+        self.set.spawn(job.map(|()| None));
     }
 }
 

@@ -64,7 +64,7 @@ impl Prober {
         for hook in hooks {
             let left = timeout.duration().saturating_sub(began.elapsed());
             let ran = self.exec(id, hook, left.into()).await;
-            ran.inspect_err(|cause| tracing::warn!("a hook of task {id} {cause}"))?;
+            ran.inspect_err(|cause| tracing::warn!("a hook of task {id} failed: {cause:?}"))?;
         }
         Ok(())
     }

@@ -10,10 +10,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, future::OptionFuture};
 use muster_model::id::TaskId;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     task::{JoinSet, spawn_blocking},
     time::{Instant, sleep, sleep_until},
 };
@@ -38,6 +38,8 @@ pub struct Worker {
     progress: mpsc::Receiver<Input>,
     files: Arc<Mutex<MemoryFiles>>,
     jobs: JoinSet<Option<Input>>,
+    /// Dropped once the machine has caught up.
+    catching_up: Option<watch::Sender<()>>,
 }
 
 impl Worker {
@@ -50,7 +52,16 @@ impl Worker {
     ) -> Self {
         let (born, files) = (Instant::now(), Arc::new(Mutex::new(files)));
         let machine = Machine::new(memory, found, now(born));
-        Self { machine, born, executor, progress, files, jobs: JoinSet::new() }
+        let catching_up = Some(watch::Sender::new(()));
+        Self { machine, born, executor, progress, files, jobs: JoinSet::new(), catching_up }
+    }
+
+    /// Resolves once the leader has stored what became of the node's tasks while it had no
+    /// agent. Until then the cluster's state may show tasks as ready that are long gone.
+    pub fn caught_up(&self) -> impl Future<Output = ()> + use<> {
+        let waiting = self.catching_up.as_ref().map(watch::Sender::subscribe);
+        OptionFuture::from(waiting.map(|mut waiting| async move { waiting.changed().await }))
+            .map(drop)
     }
 
     /// Runs until `shutdown`, or until a part of it panics.
@@ -86,6 +97,7 @@ impl Worker {
             for effect in self.machine.handle(input, now(self.born)) {
                 self.carry_out(effect, &mut link);
             }
+            self.catching_up.take_if(|_| self.machine.has_caught_up());
         }
         if let Some(memory) = self.machine.unsaved() {
             spawn_blocking(move || save(&self.files, memory)).await?;

@@ -28,7 +28,7 @@ use muster_model::{
     assignment::{Assignment, BackendRole, Generation, TaskReport},
     id::TaskId,
     spec::ServiceSpec,
-    task::{DesiredState, TaskState},
+    task::DesiredState,
     time::Span,
 };
 
@@ -64,6 +64,8 @@ pub struct Machine {
     reports: Batch,
     unsent: BTreeSet<TaskId>,
     unconfirmed: BTreeSet<TaskId>,
+    /// The adopted tasks of which the leader still holds an earlier agent's word.
+    arrears: BTreeSet<TaskId>,
     /// Reports wait for the first network apply, before which an adopted task that is
     /// ready could be taken for one that is not.
     first_apply: Option<Ticket>,
@@ -116,6 +118,7 @@ impl Machine {
             reports: Batch::default(),
             unsent: BTreeSet::new(),
             unconfirmed: BTreeSet::new(),
+            arrears: BTreeSet::new(),
             first_apply: None,
         }
     }
@@ -131,7 +134,7 @@ impl Machine {
             }
             Input::Reported => {
                 self.reports.finish();
-                self.unconfirmed.clear();
+                mem::take(&mut self.unconfirmed).iter().for_each(|id| _ = self.arrears.remove(id));
                 self.cx.disk.ask(Pace::Later, now.tick);
             }
             Input::NetworkApplied(outcome) => {
@@ -164,6 +167,11 @@ impl Machine {
         let reports = self.reports.deadline().filter(|_| self.may_report());
         let batches = [self.cx.network.deadline(), self.cx.disk.deadline(), reports];
         batches.into_iter().chain([task, self.alone_at]).flatten().min()
+    }
+
+    /// Whether the leader has stored what became of the node's tasks while it had no agent.
+    pub fn has_caught_up(&self) -> bool {
+        self.inheritance.is_none() && self.arrears.is_empty()
     }
 
     pub fn generation(&self) -> Generation {
@@ -201,10 +209,15 @@ impl Machine {
         if is_new_session {
             touched.extend(new.tasks.keys().chain(self.tasks.keys()));
         }
+        let is_first = self.inheritance.is_some();
         let mut inheritance = self.inheritance.take().unwrap_or_default();
         touched.extend(inheritance.found.keys());
         for id in touched {
             self.account_for(id, &mut inheritance);
+        }
+        if is_first {
+            let has_history = |id: &TaskId| self.tasks.get(id).is_some_and(Task::has_history);
+            self.arrears = self.unsent.iter().copied().filter(has_history).collect();
         }
         if is_restored {
             self.unsent.extend(new.tasks.keys());
@@ -259,12 +272,15 @@ impl Machine {
         change(task, cx);
         task.advance(cx);
 
-        if task.status != before && task.status.state >= TaskState::Running {
+        if task.status != before && task.has_history() {
             cx.disk.ask(Pace::Later, cx.now.tick);
         }
         let is_unsent = task.listed && (task.status != before || self.unsent.contains(&id));
         if is_unsent && let Some(pace) = task.report_pace(cx) {
             self.reports.ask(pace, cx.now.tick);
+        }
+        if !task.listed {
+            self.arrears.remove(&id);
         }
         let is_over = !task.listed && matches!(task.phase, Phase::Done);
         for (set, belongs) in [
@@ -346,8 +362,7 @@ impl Machine {
     }
 
     fn memory(&self) -> Memory {
-        let noted =
-            self.tasks.values().filter(|t| t.listed && t.status.state >= TaskState::Running);
+        let noted = self.tasks.values().filter(|t| t.listed && t.has_history());
         let notes = noted.map(|task| {
             let note = Note {
                 status: task.status.clone(),

@@ -372,6 +372,11 @@ impl Task {
         cx.effects.push(Effect::Task(self.id, step));
     }
 
+    /// Whether it has started or ended.
+    pub fn has_history(&self) -> bool {
+        self.status.state >= TaskState::Running
+    }
+
     pub fn is_unwanted(&self) -> bool {
         self.desired >= DesiredState::Shutdown
     }

@@ -23,6 +23,7 @@ fn an_adopted_task_stays_ready_and_is_not_reported() {
         rig.assign();
         rig.pass(A_WHILE);
         assert_eq!((rig.steps(A), rig.reports.len()), (vec![Step::Watch], 0));
+        assert!(rig.machine.has_caught_up());
         let serves = |view: &Arc<Assignment>| {
             view.endpoints[&SERVICE].backends[&A].role == BackendRole::Serving
         };
@@ -59,9 +60,11 @@ fn what_happened_while_the_agent_was_away_is_reported() {
         let mut rig = Rig::running(TaskSpec::default());
         rig.disk = None;
         rig.crash(found.map(|found| (A, found)));
+        assert!(!rig.machine.has_caught_up());
         rig.want(A, DesiredState::Running);
+        assert!(!rig.machine.has_caught_up(), "the leader still takes it to be running");
         rig.release(A);
-        assert_eq!(rig.status(A).state, state);
+        assert_eq!((rig.status(A).state, rig.machine.has_caught_up()), (state, true));
     }
 }
 
