@@ -8,6 +8,7 @@ use std::{net::Ipv4Addr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    cluster::{Receipt, Removal, Settings},
     content::Content,
     id::{ContentId, NetworkId, NodeId, ServiceId, TaskId},
     network::Network,
@@ -19,6 +20,7 @@ use crate::{
     state::Cluster,
     task::{DesiredState, Placing, Slot, Task, TaskStatus},
     time::Timestamp,
+    trust::Trust,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +29,18 @@ pub enum Change {
     PutCluster(Cluster),
     PutNode(Arc<Node>),
     DeleteNode(NodeId),
+    PutRemoval {
+        node: NodeId,
+        removal: Removal,
+    },
+    DeleteRemoval(NodeId),
+    PutTrust(Arc<Trust>),
+    PutSettings(Settings),
+    PutReceipt(Arc<Receipt>),
+    /// Those whose sequence number is `through` or lower.
+    ForgetReceipts {
+        through: u64,
+    },
 
     PutService(Arc<Service>),
     /// Takes its rollout and logins along. Its slots, tasks and revisions go one by one.

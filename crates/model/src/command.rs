@@ -1,17 +1,21 @@
 //! What people ask the leader to do, and what it answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    Labels,
     content::{ContentKind, ContentSpec},
-    id::{NetworkId, ServiceId},
+    id::{ClusterId, NetworkId, NodeId, ServiceId},
     image::RegistryLogin,
     is_default,
-    name::{ContentName, NetworkName, StackName},
+    name::{ContentName, NetworkName, NodeName, StackName},
     network::NetworkSpec,
+    node::{Availability, Role},
     spec::ServiceSpec,
+    time::Span,
+    trust::{ExternalCa, Rotation},
 };
 
 /// Carried out whole or not at all. Names that people typed are resolved to ids before this.
@@ -33,6 +37,38 @@ pub enum Command {
     },
     CreateNetwork(NetworkSpec),
     RemoveNetworks(Vec<NetworkId>),
+    Node {
+        node: NodeId,
+        change: NodeChange,
+    },
+    /// The earlier token of that role stops working. Nodes that joined with it stay.
+    RotateToken(Role),
+    /// Begins a change of root. The manager's `rotate_root` prepares it.
+    RotateRoot(Box<Rotation>),
+    /// Refused unless autolock is on.
+    RotateUnlockKey,
+    Configure(SettingsChange),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeChange {
+    Availability(Availability),
+    Role(Role),
+    Labels { set: Labels, remove: BTreeSet<String> },
+    Remove { force: bool },
+}
+
+/// What is absent stays as it is.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsChange {
+    pub certificate_lifetime: Option<Span>,
+    pub external_cas: Option<Vec<ExternalCa>>,
+    /// Zero keeps down workers for ever.
+    pub down_retention: Option<Span>,
+    pub autolock: Option<bool>,
 }
 
 /// Objects to create or bring up to date. What they name and do not hold must exist already.
@@ -83,4 +119,6 @@ pub enum ObjectRef {
     Network { id: NetworkId, name: NetworkName },
     Secret { id: crate::id::ContentId, name: ContentName },
     Config { id: crate::id::ContentId, name: ContentName },
+    Node { id: NodeId, name: NodeName },
+    Cluster { id: ClusterId },
 }

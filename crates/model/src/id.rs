@@ -86,6 +86,8 @@ ids! {
     NetworkId,
     /// One version of a secret or config.
     ContentId,
+    /// The same in every attempt to have one command carried out.
+    CommandId,
 }
 
 #[cfg(test)]

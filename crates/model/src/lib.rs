@@ -5,6 +5,7 @@
 
 pub mod assignment;
 pub mod change;
+pub mod cluster;
 pub mod codec;
 pub mod command;
 pub mod constraint;

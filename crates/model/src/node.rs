@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
 };
 
 use ipnet::Ipv4Net;
@@ -16,8 +16,15 @@ use crate::{
     name::NodeName,
     quantity::{Bytes, NanoCpus},
     spec::Driver,
-    time::Timestamp,
+    time::{Span, Timestamp},
+    trust::CertificateRecord,
 };
+
+/// A node that is silent for this long gets no new tasks.
+pub const SUSPECT_AFTER: Span = Span::from_secs(3);
+
+/// A node that is silent for this long is down. It is also the default of `lost_after`.
+pub const DOWN_AFTER: Span = Span::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
@@ -31,6 +38,79 @@ pub struct Node {
     pub status: NodeStatus,
     pub status_since: Timestamp,
     pub joined: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub silence: Silence,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub certificate: Option<CertificateRecord>,
+    /// When it last stopped being a manager. A manager's certificate from before then is void.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub demoted: Option<Timestamp>,
+    /// Set while two machines take turns to connect with its identity.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub twins: Option<Twins>,
+}
+
+impl Node {
+    /// What an operator should know about it beyond its status, as a sentence whose subject it is.
+    pub fn remark(&self) -> Option<String> {
+        if let Some(Twins { machines: [one, other] }) = &self.twins {
+            return Some(format!(
+                "is claimed by two machines, {one} and {other}; \
+                 stop the copy, empty its data directory and join it anew"
+            ));
+        }
+        let remark = match self.silence.cause {
+            SilenceCause::Unknown => return None,
+            SilenceCause::Restart => "is restarting",
+            SilenceCause::Stopped => "was stopped with `muster down`",
+            SilenceCause::Doubted => {
+                "went silent along with many others, so its tasks are replaced later than usual"
+            }
+        };
+        Some(remark.to_owned())
+    }
+}
+
+/// The leader's finding on a node that it does not hear from.
+#[serde_with::apply(_ => #[serde(default, skip_serializing_if = "is_default")])]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Silence {
+    /// The longest of the limits that it has passed: [`SUSPECT_AFTER`], [`DOWN_AFTER`],
+    /// and the `lost_after` of each service with a task there.
+    pub passed: Span,
+    pub cause: SilenceCause,
+}
+
+impl Silence {
+    pub const STOPPED: Self =
+        Self { passed: Span::from_secs(100 * 365 * 24 * 3600), cause: SilenceCause::Stopped };
+
+    pub fn status(self) -> NodeStatus {
+        match self.passed {
+            passed if passed >= DOWN_AFTER => NodeStatus::Down,
+            passed if passed >= SUSPECT_AFTER => NodeStatus::Suspect,
+            _ => NodeStatus::Ready,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SilenceCause {
+    #[default]
+    Unknown,
+    /// It said that it would be back, and its tasks keep running.
+    Restart,
+    /// It said that it has stopped its tasks.
+    Stopped,
+    /// So many are silent that the fault may be the managers', and it waits its turn to be given up.
+    Doubted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Twins {
+    /// Each by its address, or failing that its host name.
+    pub machines: [String; 2],
 }
 
 /// What a node says of itself.
@@ -55,6 +135,12 @@ pub struct NodeDescription {
     pub routes: Vec<Ipv4Net>,
     /// The release of Muster that it runs.
     pub version: String,
+    /// The newest feature version that this release supports.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub feature_version: u32,
+    /// Where other nodes reach its `--listen` port.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub advertised: Option<SocketAddr>,
 }
 
 #[derive(

@@ -64,6 +64,15 @@ pub enum Reason {
     AwaitsNode {
         node: NodeName,
     },
+    /// Its node is down, and its service waits longer than that.
+    AwaitsLoss {
+        node: NodeName,
+        lost_after: Span,
+    },
+    /// Its node is silent along with many others.
+    LossDoubted {
+        node: NodeName,
+    },
     HoldsFloor {
         floor: u32,
     },
@@ -132,6 +141,16 @@ impl fmt::Display for Reason {
                 f,
                 "stays on node {node}, which holds its data and is down; \
                  set x-muster.sticky to false to let it start elsewhere"
+            ),
+            Self::AwaitsLoss { node, lost_after } => write!(
+                f,
+                "stays on node {node} until that has been silent for {lost_after}, \
+                 as x-muster.lost_after says"
+            ),
+            Self::LossDoubted { node } => write!(
+                f,
+                "stays on node {node} for now: so many nodes went silent at once that the \
+                 managers may be the ones cut off, so they give up one node at a time"
             ),
             Self::HoldsFloor { floor } => write!(
                 f,

@@ -3,6 +3,7 @@
 use std::{fmt, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     content::ContentKind,
@@ -11,7 +12,8 @@ use crate::{
     validate::Problem,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum RefusalKind {
     NotFound,
     /// It is well formed, and at odds with what the cluster holds.
@@ -19,7 +21,8 @@ pub enum RefusalKind {
     Invalid,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ObjectKind {
     Node,
     Stack,
@@ -69,6 +72,39 @@ pub enum Refusal {
     NameTaken { kind: ObjectKind, name: String, stack: Option<StackName> },
     #[error("another node is called {0}; give this one its own name with --name")]
     NodeNameTaken(NodeName),
+    #[error(
+        "another node is called {0}; it is down, and {1}: give this one its own name with --name, \
+         or remove that one with `muster node rm --force {0}`"
+    )]
+    NodeNameHeld(NodeName, &'static str),
+    #[error(
+        "node {0} is not down; run `muster down` on it first, or remove it as it is with --force"
+    )]
+    NodeAlive(NodeName),
+    #[error("node {0} is a manager; run `muster node demote {0}` first")]
+    NodeManages(NodeName),
+    #[error("node {0} is the last manager; promote another node first")]
+    LastManager(NodeName),
+    #[error(
+        "without node {node} the managers would have no quorum: {}; \
+         bring those back or demote them first", match .missing.as_slice() {
+            [] => "no other manager has caught up yet".to_owned(),
+            missing => format!("there is no answer from {}", list(missing, ", ")),
+        }
+    )]
+    CostsQuorum { node: NodeName, missing: Vec<String> },
+    #[error(
+        "this node's release supports feature version {supported}, and the cluster is at \
+         {required}; upgrade Muster on this node"
+    )]
+    ReleaseTooOld { supported: u32, required: u32 },
+    #[error("the root is being rotated already; wait until every node that is up has renewed")]
+    RotationUnderWay,
+    #[error("{0}")]
+    BadSetting(String),
+    /// As the leader put it, which may run another release.
+    #[error("{message}")]
+    Relayed { kind: RefusalKind, message: String },
     #[error("{kind} {name} is in use by {}; change or remove that first", list(.users, ", "))]
     InUse { kind: ObjectKind, name: String, users: Vec<ServiceName> },
     #[error("service {service} is {from} and cannot become {to}; `muster rm {service}` first")]
@@ -131,13 +167,22 @@ impl Refusal {
     pub fn kind(&self) -> RefusalKind {
         match self {
             Self::NotFound { .. } | Self::Missing { .. } => RefusalKind::NotFound,
+            Self::Relayed { kind, .. } => *kind,
             Self::Invalid(_)
+            | Self::BadSetting(_)
             | Self::Ambiguous { .. }
             | Self::NotScalable { .. }
             | Self::DependencyCycle(_)
             | Self::AddressOutside { .. } => RefusalKind::Invalid,
             Self::NameTaken { .. }
             | Self::NodeNameTaken(_)
+            | Self::NodeNameHeld(..)
+            | Self::NodeAlive(_)
+            | Self::NodeManages(_)
+            | Self::LastManager(_)
+            | Self::CostsQuorum { .. }
+            | Self::ReleaseTooOld { .. }
+            | Self::RotationUnderWay
             | Self::InUse { .. }
             | Self::ModeChanged { .. }
             | Self::NetworkChanged { .. }

@@ -20,7 +20,7 @@ use muster_model::{
     task::{DesiredState, Task},
 };
 
-use crate::command::registry_of;
+use crate::{command::registry_of, loss};
 
 type Endpoints = BTreeMap<ServiceId, Arc<Endpoint>>;
 
@@ -65,7 +65,18 @@ impl Assignments {
         let touched = Touched::by(changes);
         let tasks = touched.tasks.iter().filter_map(|id| state.task(*id).or(before.task(*id)));
         let tasks: Vec<&Task> = tasks.map(Arc::as_ref).collect();
-        let endpoints = self.update_endpoints(&touched.services, &tasks);
+        let rebalanced = loss::to_rebalance(&before, state, &touched.nodes, &tasks);
+        let singly = tasks.iter().filter(|task| !rebalanced.contains(&task.service));
+        let singly: Vec<&Task> = singly.copied().collect();
+        let mut endpoints = self.update_endpoints(&touched.services, &singly);
+        for id in rebalanced {
+            let Some(endpoint) = self.endpoints.get_mut(&id) else { continue };
+            let backends = backends(state, id);
+            if endpoint.backends != backends {
+                Arc::make_mut(endpoint).backends = backends;
+                endpoints.insert(id);
+            }
+        }
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for (node, task) in tasks.iter().filter_map(|task| Some((task.node?, *task))) {
             by_node.entry(node).or_default().push(task);
@@ -177,6 +188,12 @@ impl Touched {
                 | Change::RetireContent(_)
                 | Change::DeleteContent(_)
                 | Change::SetSequence(_) => {}
+                Change::PutRemoval { .. }
+                | Change::DeleteRemoval(_)
+                | Change::PutTrust(_)
+                | Change::PutSettings(_)
+                | Change::PutReceipt(_)
+                | Change::ForgetReceipts { .. } => {}
             }
         }
         touched
@@ -301,7 +318,15 @@ fn endpoint(service: &Service, backends: OrdMap<TaskId, Backend>) -> Endpoint {
 }
 
 fn backends(state: &State, service: ServiceId) -> OrdMap<TaskId, Backend> {
-    state.service_tasks(service).filter_map(|task| Some((task.id, backend(task)?))).collect()
+    let shunned = loss::out_of_balancing(state, service);
+    let backends = state.service_tasks(service).filter_map(|task| {
+        let mut backend = backend(task)?;
+        if backend.role == BackendRole::Serving && shunned.contains(&backend.node) {
+            backend.role = BackendRole::NotReady;
+        }
+        Some((task.id, backend))
+    });
+    backends.collect()
 }
 
 fn backend(task: &Task) -> Option<Backend> {

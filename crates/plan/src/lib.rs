@@ -7,7 +7,10 @@
 
 mod addresses;
 pub mod assignment;
+mod cluster;
 mod command;
+pub mod loss;
+mod membership;
 mod nodes;
 mod pass;
 mod placement;

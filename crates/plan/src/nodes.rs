@@ -8,10 +8,13 @@ use muster_model::{
     Labels,
     change::Change,
     id::{ClusterId, NodeId},
-    node::{Availability, Node, NodeDescription, NodeStatus, Role},
+    node::{
+        Availability, DOWN_AFTER, Node, NodeDescription, NodeStatus, Role, SUSPECT_AFTER, Silence,
+    },
     refusal::{ObjectKind, Refusal},
     spec::Mode,
     state::{Cluster, FEATURE_VERSION},
+    time::Span,
 };
 
 use crate::Pass;
@@ -42,21 +45,39 @@ impl Pass<'_> {
             status: NodeStatus::Ready,
             status_since: known.map_or(self.now, |node| node.status_since),
             joined: known.map_or(self.now, |node| node.joined),
+            silence: Silence::default(),
+            certificate: known.and_then(|node| node.certificate),
+            demoted: known.and_then(|node| node.demoted),
+            twins: known.and_then(|node| node.twins.clone()),
         });
+        self.raise_feature_version();
         Ok(())
     }
 
     pub fn set_node_status(&mut self, id: NodeId, status: NodeStatus) -> Result<(), Refusal> {
-        self.edit_node(id, |node| node.status = status)
+        let passed = match status {
+            NodeStatus::Ready => Span::ZERO,
+            NodeStatus::Suspect => SUSPECT_AFTER,
+            NodeStatus::Down => DOWN_AFTER,
+        };
+        self.set_silence(id, Silence { passed, ..Silence::default() })
+    }
+
+    pub fn set_silence(&mut self, id: NodeId, silence: Silence) -> Result<(), Refusal> {
+        self.edit_node(id, |node| (node.silence, node.status) = (silence, silence.status()))
     }
 
     pub fn set_availability(&mut self, id: NodeId, to: Availability) -> Result<(), Refusal> {
         self.edit_node(id, |node| node.availability = to)
     }
 
-    fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) -> Result<(), Refusal> {
+    pub(crate) fn stored_node(&self, id: NodeId) -> Result<Arc<Node>, Refusal> {
         let missing = || Refusal::not_found(ObjectKind::Node, &id.to_string(), []);
-        let mut node = Node::clone(self.state.node(id).ok_or_else(missing)?);
+        self.state.node(id).cloned().ok_or_else(missing)
+    }
+
+    pub fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) -> Result<(), Refusal> {
+        let mut node = Node::clone(&*self.stored_node(id)?);
         edit(&mut node);
         self.put_node(node);
         Ok(())
@@ -68,12 +89,16 @@ impl Pass<'_> {
             Some(old) if old.status != node.status => node.status_since = self.now,
             _ => {}
         }
+        self.wake_for_node(node.id);
+        self.emit(Change::PutNode(Arc::new(node)));
+    }
+
+    pub(crate) fn wake_for_node(&mut self, node: NodeId) {
         let state = self.state.clone();
         let global =
             state.services().filter(|it| matches!(it.spec.mode, Mode::Global | Mode::GlobalJob));
         self.wake(global.map(|service| service.id));
-        self.wake(state.node_revisions(node.id).map(|(revision, _)| revision.service));
+        self.wake(state.node_revisions(node).map(|(revision, _)| revision.service));
         self.room_changed = true;
-        self.emit(Change::PutNode(Arc::new(node)));
     }
 }

@@ -70,6 +70,11 @@ impl<'r> Pass<'r> {
         }
     }
 
+    /// With the changes so far.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
     /// Plans these services: their time has come, or they were left unfinished.
     pub fn wake(&mut self, services: impl IntoIterator<Item = ServiceId>) {
         for service in services {

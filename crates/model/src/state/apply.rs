@@ -23,6 +23,22 @@ impl State {
             Change::PutCluster(cluster) => self.cluster = Some(*cluster),
             Change::PutNode(node) => drop(self.nodes.insert(node.id, node.clone())),
             Change::DeleteNode(id) => drop(self.nodes.remove(id)),
+            Change::PutRemoval { node, removal } => {
+                self.removals.insert(*node, *removal);
+            }
+            Change::DeleteRemoval(node) => {
+                self.removals.remove(node);
+            }
+            Change::PutTrust(trust) => self.trust = Some(trust.clone()),
+            Change::PutSettings(settings) => self.settings = settings.clone(),
+            Change::PutReceipt(new) => drop(self.receipts.insert(new.sequence, new.clone())),
+            Change::ForgetReceipts { through } => {
+                while let Some(&(oldest, _)) = self.receipts.get_min().filter(|it| it.0 <= *through)
+                {
+                    self.receipts.remove(&oldest);
+                }
+                self.receipts_forgotten = *through;
+            }
 
             Change::PutService(service) => self.set_service(service.id, Some(service)),
             Change::DeleteService(id) => {
@@ -109,7 +125,16 @@ impl State {
         });
         let dawn = Timestamp::from_unix_nanos(i64::MIN);
         (self.cluster.map(Change::PutCluster).into_iter())
+            .chain(self.trust.clone().map(Change::PutTrust))
+            .chain([
+                Change::PutSettings(self.settings.clone()),
+                Change::ForgetReceipts { through: self.receipts_forgotten },
+            ])
+            .chain(self.receipts.values().cloned().map(Change::PutReceipt))
             .chain(self.nodes.values().cloned().map(Change::PutNode))
+            .chain(
+                self.removals.iter().map(|(&node, &removal)| Change::PutRemoval { node, removal }),
+            )
             .chain(
                 retired_networks
                     .flat_map(|it| [Change::PutNetwork(it.clone()), Change::RetireNetwork(it.id)]),

@@ -23,14 +23,16 @@ pub use self::{
 };
 use crate::{
     assignment::Generation,
+    cluster::{Receipt, Removal, Settings},
     content::Content,
-    id::{ClusterId, ContentId, NetworkId, NodeId, ServiceId, TaskId},
+    id::{ClusterId, CommandId, ContentId, NetworkId, NodeId, ServiceId, TaskId},
     network::Network,
     node::Node,
     rollout::Rollout,
     service::{Logins, Revision, RevisionNumber, Service},
     task::Task,
     time::Timestamp,
+    trust::Trust,
 };
 
 /// The newest feature version that this release understands.
@@ -50,7 +52,13 @@ pub struct Cluster {
 pub struct State {
     sequence: u64,
     cluster: Option<Cluster>,
+    trust: Option<Arc<Trust>>,
+    settings: Settings,
+    /// By sequence number.
+    receipts: OrdMap<u64, Arc<Receipt>>,
+    receipts_forgotten: u64,
     nodes: OrdMap<NodeId, Arc<Node>>,
+    removals: OrdMap<NodeId, Removal>,
     services: OrdMap<ServiceId, Arc<Service>>,
     revisions: OrdMap<(ServiceId, RevisionNumber), Arc<Revision>>,
     rollouts: OrdMap<ServiceId, Arc<Rollout>>,
@@ -76,6 +84,34 @@ impl State {
     /// Absent until the first node has registered.
     pub fn cluster(&self) -> Option<&Cluster> {
         self.cluster.as_ref()
+    }
+
+    /// Absent until the cluster is founded.
+    pub fn trust(&self) -> Option<&Arc<Trust>> {
+        self.trust.as_ref()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Of recent commands that changed something, oldest first.
+    pub fn receipts(&self) -> impl ExactSizeIterator<Item = &Arc<Receipt>> {
+        self.receipts.values()
+    }
+
+    pub fn receipt(&self, command: CommandId) -> Option<&Arc<Receipt>> {
+        self.receipts().find(|receipt| receipt.command == command)
+    }
+
+    /// Every command that took effect after this sequence number has a receipt.
+    pub fn receipts_forgotten(&self) -> u64 {
+        self.receipts_forgotten
+    }
+
+    /// The nodes that left most recently.
+    pub fn removals(&self) -> &OrdMap<NodeId, Removal> {
+        &self.removals
     }
 
     pub fn generation(&self) -> Generation {

@@ -34,7 +34,8 @@ pub struct Problem {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Item {
     Index(usize),
     Key(String),
@@ -87,6 +88,12 @@ pub fn content(spec: &ContentSpec) -> Vec<Problem> {
         check.at("data").fail(format!("it has {length} bytes, and a {kind} may have {length_max}"));
     }
     check.labels("labels", &spec.labels);
+    check.problems
+}
+
+pub fn node_labels(node: &str, labels: &crate::Labels) -> Vec<Problem> {
+    let mut check = Check::new(ObjectKind::Node, node);
+    check.labels("labels", labels);
     check.problems
 }
 

@@ -25,7 +25,6 @@ fn service(spec: &ServiceSpec) -> Vec<Problem> {
         ("task.placement.with", !placement.with.is_empty()),
         ("task.placement.apart", !placement.apart.is_empty()),
         ("task.placement.exclusive", placement.exclusive),
-        ("task.placement.lost_after", placement.lost_after.is_some()),
     ] {
         if set {
             let setting = field.rsplit('.').next().unwrap_or(field);

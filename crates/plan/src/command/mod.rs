@@ -47,6 +47,11 @@ impl Pass<'_> {
                 pass.deploy(Deployment { networks: vec![spec], ..Deployment::default() }, out)
             }
             Command::RemoveNetworks(ids) => pass.remove_networks(&ids, out),
+            Command::Node { node, change } => pass.change_node(node, change, out),
+            Command::RotateToken(role) => pass.rotate_token(role, out),
+            Command::RotateRoot(rotation) => pass.begin_rotation(*rotation, out),
+            Command::RotateUnlockKey => pass.rotate_unlock_key(out),
+            Command::Configure(change) => pass.configure(change, out),
         })?;
         for Effect { action, object } in &outcome.effects {
             if *action != Action::Unchanged {

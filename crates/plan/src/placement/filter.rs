@@ -10,7 +10,7 @@ use muster_model::{
     constraint::{Constraint, ConstraintKey},
     id::NodeId,
     image::Platform,
-    node::{Availability, Node, NodeStatus},
+    node::{Availability, Node, NodeStatus, SilenceCause},
     reason::Filter,
     service::Revision,
     spec::{MountSource, Reservations, ServiceSpec, VolumeSource},
@@ -18,7 +18,7 @@ use muster_model::{
     task::{PublishedPort, Task},
 };
 
-use crate::ports;
+use crate::{loss, ports};
 
 /// The task's host-mode ports if it fits, counting on what the tasks in `yielding` hold.
 pub fn fit(
@@ -51,19 +51,26 @@ pub fn unavailable(node: &Node) -> Option<Filter> {
         (_, Availability::Drain) => Some(Filter::Draining),
         (_, Availability::Pause) => Some(Filter::Paused),
         (NodeStatus::Suspect, _) => Some(Filter::Suspect),
-        (NodeStatus::Ready, Availability::Active) => None,
+        (NodeStatus::Ready, Availability::Active) => {
+            (node.silence.cause == SilenceCause::Restart).then_some(Filter::Suspect)
+        }
     }
 }
 
 /// Why a task that is on the node may not stay.
 pub fn eviction(state: &State, spec: &ServiceSpec, node: NodeId) -> Option<Filter> {
     let Some(node) = state.node(node) else { return Some(Filter::Removed) };
-    (unavailable(node).filter(|filter| matches!(filter, Filter::Down | Filter::Draining)))
+    (loss::has_lost(state, spec, node).then_some(Filter::Down))
+        .or((node.availability == Availability::Drain).then_some(Filter::Draining))
         .or_else(|| unmet_constraint(spec, node))
 }
 
-/// Whether the node cannot be expected to say that a task has stopped.
-pub fn is_lost(state: &State, node: NodeId) -> bool {
+/// Whether the node cannot be expected to say that a task of the service has stopped.
+pub fn is_lost(state: &State, spec: &ServiceSpec, node: NodeId) -> bool {
+    state.node(node).is_none_or(|node| loss::has_lost(state, spec, node))
+}
+
+pub fn is_down(state: &State, node: NodeId) -> bool {
     state.node(node).is_none_or(|node| node.status == NodeStatus::Down)
 }
 

@@ -90,6 +90,9 @@ pub fn is_current(state: &State, task: &Task) -> bool {
 /// What there is to say beyond the task's state, as a sentence whose subject is the task.
 pub fn task_reason(state: &State, task: &Task) -> Option<String> {
     let (status, reason) = (&task.status, &task.reason);
+    if let Some(wait) = crate::loss::wait(state, task) {
+        return Some(wait.to_string());
+    }
     if !task.has_ended() {
         let progress = status.message.clone();
         let is_plain = matches!(reason, Reason::NewSlot | Reason::Replaces { .. });

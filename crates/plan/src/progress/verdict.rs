@@ -140,7 +140,7 @@ fn stopping(state: &State, id: ServiceId) -> Option<String> {
     let unplanned = slots.group(SlotGroup::Kept).filter(|_| removed).take(usize::from(removed));
     let views = slots.group(SlotGroup::Stopping).chain(unplanned).filter_map(|it| slots.get(it));
     let task = views.flat_map(|view| &view.tasks).find(|task| {
-        let heard = task.node.is_none_or(|node| !filter::is_lost(state, node));
+        let heard = task.node.is_none_or(|node| !filter::is_down(state, node));
         (task.is_stopping() && heard) || (removed && task.is_wanted())
     })?;
     Some(format!("{} is stopping", state.slot_name(id, task.slot)))

@@ -47,6 +47,6 @@ fn has_namesake_on_its_data(state: &State, service: &Service) -> bool {
             state.service_name(other) == Some(&service.spec.name)
                 && slots
                     .nodes()
-                    .any(|it| slots.on_node(it).unended > 0 && !filter::is_lost(state, it))
+                    .any(|it| slots.on_node(it).unended > 0 && !filter::is_down(state, it))
         })
 }

@@ -103,7 +103,7 @@ impl Round<'_, '_> {
         }
         let Some(filter) = eviction else { return false };
         let task = &draft.tasks[at];
-        if in_service && !filter::is_lost(state, node) {
+        if in_service && !filter::is_lost(state, &revision.spec, node) {
             // A job is left to finish.
             return !revision.spec.mode.is_job();
         }

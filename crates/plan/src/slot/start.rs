@@ -138,7 +138,7 @@ impl Round<'_, '_> {
         }
         let task = &draft.tasks[at];
         let awaited = draft.tasks.iter().find(|other| {
-            let may_answer = |node| !filter::is_lost(&self.pass.state, node);
+            let may_answer = |node| !filter::is_lost(&self.pass.state, &self.service.spec, node);
             other.is_stopping()
                 && (other.node.is_some_and(may_answer)
                     || other.node == task.node
