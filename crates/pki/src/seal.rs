@@ -12,6 +12,8 @@ use std::{
 
 use aws_lc_rs::{aead, constant_time, hkdf};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use muster_model::content::Payload;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zeroize::Zeroizing;
 
 const TEXT_PREFIX: &str = "SWMKEY-1-";
@@ -114,6 +116,19 @@ impl FromStr for SealKey {
         let digits = text.trim().strip_prefix(TEXT_PREFIX).ok_or(InvalidSealKey)?;
         let bytes = BASE64_STANDARD_NO_PAD.decode(digits).map_err(|_| InvalidSealKey)?;
         Self::from_bytes(&Zeroizing::new(bytes))
+    }
+}
+
+impl Serialize for SealKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Payload::from(self.as_bytes().to_vec()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for SealKey {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_bytes(Payload::deserialize(deserializer)?.as_bytes())
+            .map_err(serde::de::Error::custom)
     }
 }
 

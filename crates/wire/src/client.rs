@@ -1,0 +1,274 @@
+//! Makes calls, over one connection for each peer and lane.
+//!
+//! Invariant: nothing is sent to a peer before its certificate has shown it to be
+//! who the caller expects, and a call that may have been delivered is never repeated.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use futures_util::stream;
+use hyper::{Request, client::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use muster_model::{content::Payload, id::NodeId, node::Role, time::Timestamp, trust::Fingerprint};
+use muster_pki::JoinToken;
+use tokio::{
+    net::TcpStream,
+    sync::mpsc,
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_rustls::TlsConnector;
+
+use crate::{
+    Access, Call, Lane, Receiver, Sender, Tls, WireError,
+    call::{VERSION, VERSION_HEADER},
+    server::Roots,
+    stream::{Body, Ending, body, message},
+    tls::{self, Dialer, now},
+};
+
+/// For the name, TCP and TLS together. It allows for one lost SYN.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// For a stream to be taken, and for the roots to be fetched.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection that has started no call for this long leaves the pool.
+const IDLE_MAX: Duration = Duration::from_secs(300);
+
+/// Where to call, and who must answer there.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// `host:port`.
+    pub address: String,
+    pub expect: Expect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Expect {
+    AnyManager,
+    /// This node, in either role.
+    Node(NodeId),
+    /// This node, with a manager's certificate.
+    Manager(NodeId),
+}
+
+impl Target {
+    pub fn new(address: impl ToString, expect: Expect) -> Self {
+        Self { address: address.to_string(), expect }
+    }
+
+    fn unreachable(&self, cause: impl ToString) -> WireError {
+        WireError::Unreachable { address: self.address.clone(), cause: cause.to_string() }
+    }
+}
+
+/// Cheap to clone; the clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    source: Source,
+    pool: Arc<Mutex<HashMap<(Target, Lane), Entry>>>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Node(Tls),
+    /// Has no certificate, and speaks only to managers.
+    Joining(Arc<Dialer>),
+}
+
+struct Entry {
+    used: Instant,
+    /// Locked while connecting, so that callers share one attempt.
+    connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
+}
+
+struct Connection {
+    sender: http2::SendRequest<Body>,
+    dialer: Arc<Dialer>,
+    peer_expires: Timestamp,
+}
+
+impl Client {
+    pub fn new(tls: Tls) -> Self {
+        Self { source: Source::Node(tls), pool: Arc::default() }
+    }
+
+    /// A client for a node that has only a token. It fetches the root that the token
+    /// names from `address`, and then calls only managers under that root.
+    pub async fn joining(address: &str, token: &JoinToken) -> Result<Self, WireError> {
+        let target = Target::new(address, Expect::AnyManager);
+        let dialer = |roots| Dialer::new(None, roots, None).map_err(|e| target.unreachable(e));
+        let fetch = async {
+            let (mut unverified, ()) = dial(&*dialer(Vec::new())?, &target, |_| Ok(())).await?;
+            let response = unverified.send_request(request::<Roots>(only::<Roots>(&())?)?).await;
+            let body = response.map_err(|error| WireError::broken(&error))?.into_body();
+            Receiver::<Vec<Payload>>::new(body, Access::Anyone.bytes_max(), None).one().await
+        };
+        let fetched = timeout(OPEN_TIMEOUT, fetch).await;
+        let mut roots = fetched.map_err(|_| WireError::TimedOut(OPEN_TIMEOUT))??;
+        roots.retain(|root| Fingerprint::of(root.as_bytes()) == token.root);
+        if roots.is_empty() {
+            return Err(WireError::WrongToken { address: target.address });
+        }
+        Ok(Self { source: Source::Joining(dialer(roots)?), pool: Arc::default() })
+    }
+
+    /// One request and one reply, connecting included, `within` the given time.
+    pub async fn call<C: Call>(
+        &self,
+        target: &Target,
+        request: &C::Request,
+        within: Duration,
+    ) -> Result<C::Reply, WireError> {
+        let started = Instant::now();
+        let mut replies = self.start::<C>(target, only::<C>(request)?, within).await?;
+        let reply = timeout(within.saturating_sub(started.elapsed()), async {
+            let reply = replies.one().await?;
+            // Reading on to the ending spares the stream a reset. The reply stands either way.
+            let _ = replies.next().await;
+            Ok(reply)
+        });
+        reply.await.map_err(|_| WireError::TimedOut(within))?
+    }
+
+    /// One request and a stream of replies. A refusal is the first thing received.
+    pub async fn watch<C: Call>(
+        &self,
+        target: &Target,
+        request: &C::Request,
+    ) -> Result<Receiver<C::Reply>, WireError> {
+        self.start::<C>(target, only::<C>(request)?, OPEN_TIMEOUT).await
+    }
+
+    /// A stream each way. A refusal is the first thing received. Dropping both ends the call.
+    pub async fn open<C: Call>(
+        &self,
+        target: &Target,
+    ) -> Result<(Sender<C::Request>, Receiver<C::Reply>), WireError> {
+        let (frames, mut queue) = mpsc::channel(1);
+        let requests = body(stream::poll_fn(move |context| queue.poll_recv(context)));
+        let replies = self.start::<C>(target, requests, OPEN_TIMEOUT).await?;
+        Ok((Sender::new(frames, C::ACCESS.bytes_max()), replies))
+    }
+
+    async fn start<C: Call>(
+        &self,
+        target: &Target,
+        requests: Body,
+        within: Duration,
+    ) -> Result<Receiver<C::Reply>, WireError> {
+        let deadline = Instant::now() + within.min(Duration::from_secs(u32::MAX.into()));
+        let mut request = request::<C>(requests)?;
+        // A pooled connection may close just as it is used.
+        for _ in 0..2 {
+            let patience = within.min(CONNECT_TIMEOUT);
+            let connecting = self.connection(target, C::LANE);
+            let mut sender = timeout_at(deadline.min(Instant::now() + patience), connecting)
+                .await
+                .map_err(|_| target.unreachable(format!("no answer within {patience:?}")))??;
+            let response = timeout_at(deadline, sender.try_send_request(request)).await;
+            match response.map_err(|_| WireError::TimedOut(within))? {
+                Ok(reply) => {
+                    return Ok(Receiver::new(reply.into_body(), C::ACCESS.bytes_max(), None));
+                }
+                Err(mut error) => match error.take_message() {
+                    Some(unsent) => request = unsent,
+                    None => return Err(WireError::broken(&error.into_error())),
+                },
+            }
+        }
+        Err(target.unreachable("it closes the connection"))
+    }
+
+    async fn connection(
+        &self,
+        target: &Target,
+        lane: Lane,
+    ) -> Result<http2::SendRequest<Body>, WireError> {
+        let slot = {
+            let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
+            let (key, used) = ((target.clone(), lane), Instant::now());
+            if !pool.contains_key(&key) {
+                pool.retain(|_, entry| entry.used.elapsed() < IDLE_MAX);
+            }
+            let entry =
+                pool.entry(key).or_insert_with(|| Entry { used, connection: Arc::default() });
+            entry.used = used;
+            entry.connection.clone()
+        };
+        let mut slot = slot.lock().await;
+        let (dialer, joining) = match &self.source {
+            Source::Node(tls) => (tls.current().dialer.clone(), false),
+            Source::Joining(dialer) => (dialer.clone(), true),
+        };
+        // A connection that leaves the pool closes once its calls have ended.
+        slot.take_if(|open| {
+            open.sender.is_closed()
+                || !Arc::ptr_eq(&open.dialer, &dialer)
+                || open.peer_expires < now()
+        });
+        if let Some(open) = &*slot {
+            return Ok(open.sender.clone());
+        }
+        let (sender, peer_expires) = dial(&dialer, target, |chain| {
+            let address = target.address.clone();
+            let peer = match dialer.verify(chain, now()) {
+                Ok(peer) => peer,
+                Err(cause) => return Err(WireError::Untrusted { address, cause }),
+            };
+            let found = peer.subject.node;
+            match target.expect {
+                Expect::Node(expected) | Expect::Manager(expected) if expected != found => {
+                    Err(WireError::WrongNode { address, found, expected })
+                }
+                Expect::Node(_) if !joining => Ok(peer.expires),
+                _ if peer.subject.role == Role::Manager => Ok(peer.expires),
+                _ => Err(WireError::NotManager { address }),
+            }
+        })
+        .await?;
+        *slot = Some(Connection { sender: sender.clone(), dialer, peer_expires });
+        Ok(sender)
+    }
+}
+
+fn only<C: Call>(request: &C::Request) -> Result<Body, WireError> {
+    Ok(body(stream::iter([message(request, C::ACCESS.bytes_max())?, Ending::Complete.frame()])))
+}
+
+fn request<C: Call>(body: Body) -> Result<Request<Body>, WireError> {
+    let request = Request::post(format!("https://muster/{}", C::NAME));
+    request
+        .header(VERSION_HEADER, VERSION)
+        .body(body)
+        .map_err(|e| WireError::Unsendable(e.to_string()))
+}
+
+/// Connects, and speaks HTTP/2 only if `judge` accepts the peer's chain.
+async fn dial<T>(
+    dialer: &Dialer,
+    target: &Target,
+    judge: impl FnOnce(&[Payload]) -> Result<T, WireError>,
+) -> Result<(http2::SendRequest<Body>, T), WireError> {
+    let secure = async {
+        let tcp = TcpStream::connect(&target.address).await?;
+        tcp.set_nodelay(true)?;
+        TlsConnector::from(dialer.config.clone()).connect(tcp.peer_addr()?.ip().into(), tcp).await
+    };
+    let stream = secure.await.map_err(|error| target.unreachable(error))?;
+    let verdict = judge(&tls::peer_chain(stream.get_ref().1))?;
+    let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(tls::PING_INTERVAL)
+        .keep_alive_timeout(tls::PING_TIMEOUT)
+        .keep_alive_while_idle(true)
+        .initial_stream_window_size(tls::STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(tls::CONNECTION_WINDOW_BYTES)
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(|error| target.unreachable(error))?;
+    // Its calls report how it ends.
+    tokio::spawn(connection);
+    Ok((sender, verdict))
+}

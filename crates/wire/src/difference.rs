@@ -1,0 +1,117 @@
+//! The difference between two assignments, as edits that can be sent in parts.
+//!
+//! Invariant: applying `edits(old, new)` to `old`, in order, gives `new` but for its
+//! generation. No edit grows with the number of a service's tasks.
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, ordmap, ordset};
+use muster_model::{
+    assignment::{AssignedTask, Assignment, Backend, Endpoint},
+    content::Content,
+    id::{ContentId, NetworkId, ServiceId, TaskId},
+    image::RegistryLogin,
+    network::Network,
+    service::{Revision, RevisionNumber},
+};
+use serde::{Deserialize, Serialize};
+
+/// Sets one entry, or removes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    Task(TaskId, Option<Arc<AssignedTask>>),
+    Ended(TaskId, bool),
+    Revision((ServiceId, RevisionNumber), Option<Arc<Revision>>),
+    Content(ContentId, Option<Arc<Content>>),
+    Login(ServiceId, Option<RegistryLogin>),
+    Network(NetworkId, Option<Arc<Network>>),
+    /// Leaves the endpoint's backends as they are.
+    Endpoint(ServiceId, Option<Arc<Endpoint>>),
+    Backend(ServiceId, TaskId, Option<Backend>),
+}
+
+pub(crate) fn edits(old: &Assignment, new: &Assignment) -> Vec<Edit> {
+    // Every field is named, so that a new one cannot be forgotten.
+    let Assignment {
+        generation: _,
+        tasks,
+        ended,
+        revisions,
+        contents,
+        logins,
+        networks,
+        endpoints,
+    } = new;
+    let mut edits = Vec::new();
+    edits.extend(changed(&old.tasks, tasks).map(|(id, new)| Edit::Task(id, new)));
+    edits.extend(old.ended.diff(ended).map(|item| match item {
+        ordset::DiffItem::Add(id) => Edit::Ended(*id, true),
+        ordset::DiffItem::Remove(id) => Edit::Ended(*id, false),
+    }));
+    edits.extend(changed(&old.revisions, revisions).map(|(id, new)| Edit::Revision(id, new)));
+    edits.extend(changed(&old.contents, contents).map(|(id, new)| Edit::Content(id, new)));
+    edits.extend(changed(&old.logins, logins).map(|(id, new)| Edit::Login(id, new)));
+    edits.extend(changed(&old.networks, networks).map(|(id, new)| Edit::Network(id, new)));
+    for (service, new) in changed(&old.endpoints, endpoints) {
+        let old = old.endpoints.get(&service);
+        let bare = |endpoint: &Arc<Endpoint>| {
+            Arc::new(Endpoint { backends: OrdMap::new(), ..Endpoint::clone(endpoint) })
+        };
+        let head = new.as_ref().map(bare);
+        if old.map(bare) != head {
+            edits.push(Edit::Endpoint(service, head));
+        }
+        if let Some(new) = new {
+            let old = old.map(|old| old.backends.clone()).unwrap_or_default();
+            edits.extend(
+                changed(&old, &new.backends).map(|(id, new)| Edit::Backend(service, id, new)),
+            );
+        }
+    }
+    edits
+}
+
+fn changed<K: Ord + Copy, V: Clone + PartialEq>(
+    old: &OrdMap<K, V>,
+    new: &OrdMap<K, V>,
+) -> impl Iterator<Item = (K, Option<V>)> {
+    old.diff(new).map(|item| match item {
+        ordmap::DiffItem::Add(key, value) | ordmap::DiffItem::Update { new: (key, value), .. } => {
+            (*key, Some(value.clone()))
+        }
+        ordmap::DiffItem::Remove(key, _) => (*key, None),
+    })
+}
+
+impl Edit {
+    /// `None` if it does not fit the assignment.
+    pub(crate) fn apply(self, to: &mut Assignment) -> Option<()> {
+        match self {
+            Self::Task(id, task) => set(&mut to.tasks, id, task),
+            Self::Ended(id, true) => _ = to.ended.insert(id),
+            Self::Ended(id, false) => _ = to.ended.remove(&id),
+            Self::Revision(id, revision) => set(&mut to.revisions, id, revision),
+            Self::Content(id, content) => set(&mut to.contents, id, content),
+            Self::Login(id, login) => set(&mut to.logins, id, login),
+            Self::Network(id, network) => set(&mut to.networks, id, network),
+            Self::Endpoint(id, mut endpoint) => {
+                if let (Some(new), Some(old)) = (&mut endpoint, to.endpoints.get(&id)) {
+                    Arc::make_mut(new).backends = old.backends.clone();
+                }
+                set(&mut to.endpoints, id, endpoint);
+            }
+            Self::Backend(service, id, backend) => {
+                set(&mut Arc::make_mut(to.endpoints.get_mut(&service)?).backends, id, backend);
+            }
+        }
+        Some(())
+    }
+}
+
+fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
