@@ -2,7 +2,11 @@
 //!
 //! Invariant: by the time that there is an [`Agent`], the images of running tasks are held.
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use muster_image::{ImageError, ImageStore, RegistrySettings};
 use muster_model::{
@@ -11,15 +15,21 @@ use muster_model::{
 };
 use muster_net::{HelperCommand, NetConfig, NetError, NodeNetwork};
 use muster_runtime::{Runtime, RuntimeConfig, RuntimeError, Volumes};
+use muster_wire::AgentEnd;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, oneshot},
     task::{JoinError, spawn_blocking},
 };
 
-use crate::{NodeIdentity, Worker, executor::Executor, memory::MemoryFiles};
+use crate::{
+    NodeIdentity, OwnTasks, Worker, executor::Executor, lock, memory::MemoryFiles, worker::Mail,
+};
 
 /// Word of pulls that may wait for the worker.
 const PROGRESS_BACKLOG_MAX: usize = 256;
+
+/// Sessions and questions that may wait for the worker. Beyond that their senders wait.
+const MAIL_BACKLOG_MAX: usize = 8;
 
 pub struct AgentConfig {
     pub node: NodeIdentity,
@@ -46,6 +56,11 @@ pub enum AgentError {
 pub struct Agent {
     runtime: Runtime,
     images: ImageStore,
+    network: NodeNetwork,
+    node: NodeIdentity,
+    data_dir: PathBuf,
+    /// The newest worker's.
+    mailbox: Arc<Mutex<mpsc::Sender<Mail>>>,
 }
 
 impl Agent {
@@ -61,16 +76,43 @@ impl Agent {
         let network = spawn_blocking(move || NodeNetwork::open(config)).await??;
         network.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
+        let mailbox = Arc::new(Mutex::new(mpsc::channel(1).0));
+        let agent = Self { runtime, images, network, node, data_dir, mailbox };
+        let worker = agent.new_worker().await?;
+        Ok((agent, worker))
+    }
+
+    /// Adopts the node's tasks as a new process would. Any earlier worker must have ended.
+    pub async fn new_worker(&self) -> Result<Worker, AgentError> {
+        let Self { runtime, images, network, node, data_dir, mailbox } = self.clone();
         let files = MemoryFiles::new(&data_dir, runtime.run_dir());
         let memory = files.load().unwrap_or_else(|error| {
             tracing::warn!("{error}; tasks are left as they are until a manager answers");
             None
         });
         let (progress, progress_heard) = mpsc::channel(PROGRESS_BACKLOG_MAX);
-        let executor = Executor::new(node, runtime.clone(), images.clone(), network, progress);
+        let executor = Executor::new(node, runtime, images, network, progress);
         let found = executor.adopt().await?;
-        let worker = Worker::new(Arc::new(executor), progress_heard, files, memory, found);
-        Ok((Self { runtime, images }, worker))
+        let (post, mail) = mpsc::channel(MAIL_BACKLOG_MAX);
+        *lock(&mailbox) = post;
+        Ok(Worker::new(Arc::new(executor), progress_heard, mail, files, memory, found))
+    }
+
+    /// Gives the worker a session in place of its last. With no worker, the session ends.
+    pub async fn attach(&self, session: AgentEnd) {
+        self.post(Mail::Session(session)).await;
+    }
+
+    /// What the worker knows now; `None` while there is none.
+    pub async fn tasks(&self) -> Option<OwnTasks> {
+        let (reply, answer) = oneshot::channel();
+        self.post(Mail::Tasks(reply)).await;
+        answer.await.ok()
+    }
+
+    async fn post(&self, mail: Mail) {
+        let mailbox = lock(&self.mailbox).clone();
+        drop(mailbox.send(mail).await);
     }
 
     pub fn images(&self) -> &ImageStore {

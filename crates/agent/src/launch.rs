@@ -20,6 +20,7 @@ use muster_runtime::{GrantedFile, Launch};
 use crate::images::TaskImages;
 
 /// What templates know of the node.
+#[derive(Clone)]
 pub struct NodeIdentity {
     pub id: NodeId,
     pub hostname: String,

@@ -14,6 +14,7 @@ pub mod machine;
 mod memory;
 mod probe;
 mod record;
+mod remote_logs;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -21,7 +22,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use self::{
     agent::{Agent, AgentConfig, AgentError},
     launch::NodeIdentity,
-    link::{Connect, Link},
+    machine::OwnTasks,
+    remote_logs::remote_logs,
     worker::Worker,
 };
 

@@ -12,15 +12,17 @@ use std::{
 
 use futures_util::{FutureExt, future::OptionFuture};
 use muster_model::id::TaskId;
+use muster_wire::AgentEnd;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     task::{JoinSet, spawn_blocking},
     time::{Instant, sleep, sleep_until},
 };
 
 use crate::{
-    AgentError, Link,
+    AgentError, OwnTasks,
     executor::Executor,
+    link::Link,
     lock,
     machine::{Effect, Found, Input, Machine, Memory, Now, Tick},
     memory::MemoryFiles,
@@ -29,6 +31,11 @@ use crate::{
 /// How long deleted interfaces or flushed rules may go unnoticed.
 const REPAIR_PERIOD: Duration = Duration::from_secs(10);
 
+pub(crate) enum Mail {
+    Session(AgentEnd),
+    Tasks(oneshot::Sender<OwnTasks>),
+}
+
 /// The working half of an [`Agent`](crate::Agent). Nothing happens until it is run.
 pub struct Worker {
     machine: Machine,
@@ -36,6 +43,7 @@ pub struct Worker {
     born: Instant,
     executor: Arc<Executor>,
     progress: mpsc::Receiver<Input>,
+    mail: mpsc::Receiver<Mail>,
     files: Arc<Mutex<MemoryFiles>>,
     jobs: JoinSet<Option<Input>>,
     /// Dropped once the machine has caught up.
@@ -46,6 +54,7 @@ impl Worker {
     pub(crate) fn new(
         executor: Arc<Executor>,
         progress: mpsc::Receiver<Input>,
+        mail: mpsc::Receiver<Mail>,
         files: MemoryFiles,
         memory: Option<Memory>,
         found: BTreeMap<TaskId, Found>,
@@ -53,7 +62,7 @@ impl Worker {
         let (born, files) = (Instant::now(), Arc::new(Mutex::new(files)));
         let machine = Machine::new(memory, found, now(born));
         let catching_up = Some(watch::Sender::new(()));
-        Self { machine, born, executor, progress, files, jobs: JoinSet::new(), catching_up }
+        Self { machine, born, executor, progress, mail, files, jobs: JoinSet::new(), catching_up }
     }
 
     /// Resolves once the leader has stored what became of the node's tasks while it had no
@@ -65,13 +74,9 @@ impl Worker {
     }
 
     /// Runs until `shutdown`, or until a part of it panics.
-    pub async fn run(
-        mut self,
-        mut link: Link,
-        shutdown: impl Future<Output = ()>,
-    ) -> Result<(), AgentError> {
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), AgentError> {
         self.jobs.spawn(keep_repairing(self.executor.clone()));
-        let mut shutdown = pin!(shutdown);
+        let (mut shutdown, mut link) = (pin!(shutdown), Link::default());
         loop {
             let deadline = self.machine.next_deadline();
             let deadline = deadline.and_then(|Tick(span)| self.born.checked_add(span.duration()));
@@ -79,6 +84,10 @@ impl Worker {
                 () = &mut shutdown => break,
                 input = link.next() => input,
                 Some(job) = self.jobs.join_next() => match job? {
+                    Some(input) => input,
+                    None => continue,
+                },
+                Some(mail) = self.mail.recv() => match self.read(mail, &mut link) {
                     Some(input) => input,
                     None => continue,
                 },
@@ -103,6 +112,16 @@ impl Worker {
             spawn_blocking(move || save(&self.files, memory)).await?;
         }
         Ok(())
+    }
+
+    fn read(&self, mail: Mail, link: &mut Link) -> Option<Input> {
+        match mail {
+            Mail::Session(session) => link.attach(session),
+            Mail::Tasks(reply) => {
+                drop(reply.send(self.machine.own_tasks()));
+                None
+            }
+        }
     }
 
     fn carry_out(&mut self, effect: Effect, link: &mut Link) {

@@ -162,3 +162,11 @@ pub struct Note {
     /// Why the agent is stopping it, if not on the leader's word.
     pub fault: Option<String>,
 }
+
+/// What the agent knows of its node's tasks.
+#[derive(Clone, Debug, Default)]
+pub struct OwnTasks {
+    pub assignment: Arc<Assignment>,
+    /// Its newest word on each of them, stored or not.
+    pub statuses: BTreeMap<TaskId, TaskStatus>,
+}

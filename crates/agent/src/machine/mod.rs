@@ -42,8 +42,8 @@ pub use self::{
     message::*,
 };
 
-/// How long a starting agent waits for a manager before it acts on what it had saved,
-/// which may be a moment behind the rules that are in force.
+/// How long an agent waits for a manager before it acts alone. What a starting one had saved
+/// may be a moment behind the rules in force, and an election is no reason to restart in place.
 const MANAGER_PATIENCE: Span = Span::from_secs(3);
 
 /// Bounds the log entry that one report becomes.
@@ -77,6 +77,8 @@ struct Context {
     now: Now,
     assignment: Arc<Assignment>,
     has_manager: bool,
+    /// Nothing is restarted in place before this.
+    patient_until: Tick,
     network: Batch,
     /// How the latest apply went.
     network_outcome: Outcome,
@@ -104,6 +106,7 @@ impl Machine {
                 now,
                 assignment: assignment.clone(),
                 has_manager: false,
+                patient_until: now.tick,
                 network: Batch::default(),
                 network_outcome: Ok(()),
                 disk: Batch::default(),
@@ -128,7 +131,9 @@ impl Machine {
         match input {
             Input::Assigned(assignment) => self.assign(assignment),
             Input::Disconnected => {
-                self.cx.has_manager = false;
+                if mem::take(&mut self.cx.has_manager) {
+                    self.cx.patient_until = now.tick + MANAGER_PATIENCE;
+                }
                 self.reports.finish();
                 self.unsent.append(&mut self.unconfirmed);
             }
@@ -172,6 +177,11 @@ impl Machine {
     /// Whether the leader has stored what became of the node's tasks while it had no agent.
     pub fn has_caught_up(&self) -> bool {
         self.inheritance.is_none() && self.arrears.is_empty()
+    }
+
+    pub fn own_tasks(&self) -> OwnTasks {
+        let statuses = self.tasks.iter().map(|(id, task)| (*id, task.status.clone()));
+        OwnTasks { assignment: self.cx.assignment.clone(), statuses: statuses.collect() }
     }
 
     pub fn generation(&self) -> Generation {

@@ -273,7 +273,7 @@ impl Task {
             && let Some(until) = self.restarts.next(&self.conduct, end.state, cx.now.tick)
         {
             self.ask(Step::Release, cx);
-            return Phase::Resting { end, until, released: false };
+            return Phase::Resting { end, until: until.max(cx.patient_until), released: false };
         }
         self.enter(end.state, end.at);
         self.status.exit = end.exit;

@@ -131,6 +131,11 @@ impl Rig {
     }
 
     /// Kills the agent, and starts another on what was saved.
+    fn lose_manager(&mut self) {
+        self.send(Input::Disconnected);
+        self.pass(MANAGER_PATIENCE);
+    }
+
     fn crash(&mut self, found: impl IntoIterator<Item = (TaskId, Found)>) {
         self.machine = Machine::new(self.disk.clone(), found.into_iter().collect(), self.now);
         self.holds = |_| false;

@@ -129,7 +129,7 @@ fn an_end_is_saved_before_it_is_released_or_reported_and_is_final() {
 #[test]
 fn with_no_manager_a_task_is_restarted_in_place_and_the_count_reported() {
     let mut rig = Rig::running(TaskSpec::default());
-    rig.send(Input::Disconnected);
+    rig.lose_manager();
     rig.reports.clear();
     for pause in [0, 100, 200, 400] {
         let died = rig.now.tick;
@@ -148,6 +148,29 @@ fn with_no_manager_a_task_is_restarted_in_place_and_the_count_reported() {
         (status.state, status.ready, status.restarts_in_place),
         (TaskState::Running, true, 4)
     );
+}
+
+#[test]
+fn an_election_leaves_a_restart_to_the_next_leader_and_a_longer_absence_does_not() {
+    for manager_returns in [true, false] {
+        let mut rig = Rig::running(TaskSpec::default());
+        rig.send(Input::Disconnected);
+        rig.exit(A, exited(Exit::Code(1)));
+        rig.pass(Span::from_secs(2));
+        assert_eq!(rig.steps(A), []);
+        if manager_returns {
+            rig.assign();
+            rig.release(A);
+        } else {
+            rig.pass(Span::from_secs(1));
+            rig.start(A);
+            rig.assign();
+        }
+        let status = rig.status(A);
+        let expected =
+            if manager_returns { (TaskState::Failed, 0) } else { (TaskState::Running, 1) };
+        assert_eq!((status.state, status.restarts_in_place), expected);
+    }
 }
 
 #[test]
@@ -172,7 +195,7 @@ fn restarts_in_place_follow_the_policy() {
             ServiceSpec::new("web".parse().unwrap(), TaskSpec { restart, ..Default::default() });
         let mut rig = Rig::of(ServiceSpec { mode, ..spec });
         rig.launch(A);
-        rig.send(Input::Disconnected);
+        rig.lose_manager();
         for _ in 0..TRIES {
             rig.pass(Span::from_secs(1));
             rig.exit(A, exited(Exit::Code(code)));
@@ -196,7 +219,7 @@ fn restarts_in_place_follow_the_policy() {
 #[test]
 fn a_returning_manager_takes_over_a_restart_that_is_still_to_come() {
     let mut rig = Rig::running(TaskSpec::default());
-    rig.send(Input::Disconnected);
+    rig.lose_manager();
     rig.exit(A, exited(Exit::Code(1)));
     rig.steps(A);
     rig.tell(A, Event::Prepared(Err("a secret is missing".to_owned())));
@@ -220,7 +243,7 @@ fn after_a_reboot_with_no_manager_what_ran_runs_again() {
 #[test]
 fn a_check_of_the_earlier_process_says_nothing_of_the_one_in_its_place() {
     let mut rig = Rig::running(with_health_check());
-    rig.send(Input::Disconnected);
+    rig.lose_manager();
     rig.pass(A_WHILE);
     let [Step::Check { errand, .. }] = rig.steps(A)[..] else { panic!("no check") };
     rig.exit(A, exited(Exit::Code(1)));
