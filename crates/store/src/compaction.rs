@@ -5,14 +5,23 @@
 
 use std::{sync::Arc, time::Duration};
 
+use openraft::RaftMetrics;
 use tokio::sync::watch;
 
 use crate::{
-    StoreError, disk::Disk, error::blocking, log_file::Extent, machine::Image, raft::Raft,
+    StoreError,
+    disk::Disk,
+    error::blocking,
+    log_file::Extent,
+    machine::Image,
+    raft::{LogId, Raft, Types},
 };
 
 /// A failed attempt fills the disk for a moment, so the next does not follow closely.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
+
+/// How long a leader keeps entries for followers that are only a little behind.
+const FOLLOWER_GRACE: Duration = Duration::from_secs(2);
 
 /// How much the log grows between snapshots. Reaching either limit is enough.
 #[derive(Clone, Copy, Debug)]
@@ -50,11 +59,13 @@ impl Compaction {
                 return error;
             }
             let (disk, image) = (disk.clone(), image.borrow().clone());
+            let covered = image.applied;
             match blocking(move || disk.snapshots.save(&image)).await {
                 Ok(size) => {
                     next +=
                         Extent { entries: self.entries.max(1), bytes: self.bytes.max(size).max(1) };
                     due = next;
+                    followers_reach(raft, covered).await;
                     if let Err(error) = raft.trigger().snapshot().await {
                         return StoreError::internal(error);
                     }
@@ -68,9 +79,18 @@ impl Compaction {
     }
 }
 
+/// Whoever is still behind afterwards gets the snapshot.
+async fn followers_reach(raft: &Raft, covered: Option<LogId>) {
+    let reached = |metrics: &RaftMetrics<Types>| {
+        metrics.replication.iter().flatten().all(|(_, matched)| *matched >= covered)
+    };
+    let _ = raft.wait(Some(FOLLOWER_GRACE)).metrics(reached, "compaction").await;
+}
+
 async fn applied_all_written(raft: &Raft) -> Result<(), StoreError> {
     let last = raft.with_raft_state(|state| state.log_ids.last().map(|id| id.index)).await;
     let last = last.map_err(StoreError::internal)?;
-    let applied = raft.wait(None).applied_index_at_least(last, "compaction").await;
-    applied.map(drop).map_err(StoreError::internal)
+    // Entries that a new leader cuts off are replaced, so the index is reached in the end.
+    let done = |metrics: &RaftMetrics<Types>| metrics.last_applied.map(|id| id.index) >= last;
+    raft.wait(None).metrics(done, "compaction").await.map(drop).map_err(StoreError::internal)
 }

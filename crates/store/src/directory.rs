@@ -8,12 +8,20 @@ use std::{
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use muster_model::id::NodeId;
+use muster_model::{content::Payload, id::NodeId};
+use muster_pki::SealKey;
 use serde::{Deserialize, Serialize};
 
-use crate::{StoreError, log_file::LogFile, record, witness::Witness};
+use crate::{
+    Start, StoreError,
+    log_file::LogFile,
+    raft::Member,
+    record::{self, Sealer},
+    witness::Witness,
+};
 
 const IDENTITY: &str = "identity";
 pub(crate) const LOG: &str = "log";
@@ -23,35 +31,84 @@ const WITNESS: &str = "witness";
 const OWNER_ONLY_DIRECTORY: u32 = 0o700;
 const OWNER_ONLY_FILE: u32 = 0o600;
 
-#[derive(Serialize, Deserialize)]
-struct Identity {
-    node: NodeId,
+const KEY_CHECK: &[u8] = b"muster store key";
+
+/// Tells one line of history from another: founding, forcing and restoring each begin one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct GroupId(u64);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub member: Member,
+    /// Absent until a leader first writes to an empty store.
+    pub group: Option<GroupId>,
+    /// Only a store that was made to found a group ever does.
+    pub founder: bool,
+    /// Opens only with the store's key.
+    key_check: Payload,
+}
+
+impl Identity {
+    fn new(node: NodeId, key: &SealKey, founder: bool) -> Result<Self, StoreError> {
+        Ok(Self {
+            member: Member { node, incarnation: rand::random() },
+            group: founder.then(|| GroupId(rand::random())),
+            founder,
+            key_check: key.seal(KEY_CHECK, &[]).map_err(StoreError::internal)?.into(),
+        })
+    }
 }
 
 pub(crate) struct Directory {
     path: PathBuf,
+    key: SealKey,
+    identity: Mutex<Identity>,
     /// Holds the lock.
     handle: File,
 }
 
+/// Keeps other processes out of a directory for as long as the result lives.
+pub(crate) fn lock(path: &Path) -> Result<File, StoreError> {
+    let disk = |error| StoreError::disk(path, error);
+    DirBuilder::new().recursive(true).mode(OWNER_ONLY_DIRECTORY).create(path).map_err(disk)?;
+    let handle = File::open(path).map_err(disk)?;
+    handle.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse { path: path.to_owned() },
+        TryLockError::Error(error) => disk(error),
+    })?;
+    Ok(handle)
+}
+
+pub(crate) fn sync_parent(path: &Path) -> Result<(), StoreError> {
+    let parent = path.join("..");
+    let synced = File::open(&parent).and_then(|parent| parent.sync_all());
+    synced.map_err(|error| StoreError::disk(&parent, error))
+}
+
 impl Directory {
     /// Locks the directory, and makes it an empty store of `node` if it is new.
-    pub fn open(path: &Path, node: NodeId) -> Result<Self, StoreError> {
+    pub fn open(
+        path: &Path,
+        node: NodeId,
+        key: &SealKey,
+        start: Start,
+    ) -> Result<Self, StoreError> {
         let disk = |error| StoreError::disk(path, error);
-        DirBuilder::new().recursive(true).mode(OWNER_ONLY_DIRECTORY).create(path).map_err(disk)?;
-        let handle = File::open(path).map_err(disk)?;
-        handle.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::InUse { path: path.to_owned() },
-            TryLockError::Error(error) => disk(error),
-        })?;
-        let directory = Self { path: path.to_owned(), handle };
+        let identity = Mutex::new(Identity::new(node, key, start == Start::Found)?);
+        let directory =
+            Self { path: path.to_owned(), key: key.clone(), identity, handle: lock(path)? };
 
         match directory.read(IDENTITY)? {
             Some(file) => {
-                let Identity { node: owner } = record::read(file, &directory.path(IDENTITY))?;
+                let identity: Identity = record::read(file, &directory.path(IDENTITY))?;
+                let owner = identity.member.node;
                 if owner != node {
                     return Err(StoreError::OtherNode { path: path.to_owned(), owner, node });
                 }
+                if key.open(KEY_CHECK, identity.key_check.as_bytes()).is_err() {
+                    return Err(StoreError::WrongKey { path: path.to_owned() });
+                }
+                *directory.identity() = identity;
             }
             None if directory.holds(LOG)?
                 || directory.holds(SNAPSHOT)?
@@ -59,7 +116,10 @@ impl Directory {
             {
                 return Err(directory.missing(IDENTITY));
             }
-            None => directory.found(node)?,
+            None if start == Start::ForceNewCluster => {
+                return Err(StoreError::NothingToRecover { path: path.to_owned() });
+            }
+            None => directory.create_store()?,
         }
         if !directory.holds(LOG)? {
             if !directory.holds(&draft_of(LOG))? {
@@ -77,14 +137,44 @@ impl Directory {
 
     /// The log stays a draft until the identity is written. Wherever this is
     /// interrupted, what it leaves cannot be confused with a store that lost a file.
-    fn found(&self, node: NodeId) -> Result<(), StoreError> {
+    fn create_store(&self) -> Result<(), StoreError> {
         self.draft(LOG)?;
         LogFile::format(&self.path(&draft_of(LOG)))?;
         self.sync()?;
-        let parent = self.path.join("..");
-        let synced = File::open(&parent).and_then(|parent| parent.sync_all());
-        synced.map_err(|error| StoreError::disk(&parent, error))?;
-        self.replace(IDENTITY, [record::seal(&Identity { node })]).map(drop)
+        sync_parent(&self.path)?;
+        self.write_identity(&self.identity())
+    }
+
+    pub fn identity(&self) -> MutexGuard<'_, Identity> {
+        self.identity.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ties an empty store to a group for good. Returns whether it is that group's.
+    pub fn adopt(&self, group: GroupId) -> Result<bool, StoreError> {
+        let mut identity = self.identity();
+        if identity.group.is_none() {
+            let adopted = Identity { group: Some(group), ..identity.clone() };
+            self.write_identity(&adopted)?;
+            *identity = adopted;
+        }
+        Ok(identity.group == Some(group))
+    }
+
+    /// Makes this a new member of a new group, which the old one cannot write to.
+    pub fn secede(&self) -> Result<Member, StoreError> {
+        let mut identity = self.identity();
+        let new = Identity::new(identity.member.node, &self.key, true)?;
+        self.write_identity(&new)?;
+        *identity = new;
+        Ok(identity.member)
+    }
+
+    fn write_identity(&self, identity: &Identity) -> Result<(), StoreError> {
+        self.replace(IDENTITY, [record::plain(identity)]).map(drop)
+    }
+
+    pub fn sealer(&self, name: &'static str) -> Sealer {
+        Sealer { key: self.key.clone(), context: name, path: self.path(name) }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

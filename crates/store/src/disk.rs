@@ -64,7 +64,7 @@ impl Disk {
         open: mpsc::Sender<()>,
     ) -> Result<(Arc<Self>, Image), StoreError> {
         let (snapshots, image) = Snapshots::open(directory.clone())?;
-        let log = LogFile::open(&directory.path(LOG), directory.witness()?)?;
+        let log = LogFile::open(directory.sealer(LOG), directory.witness()?)?;
         let growth = watch::Sender::new(log.verify()?);
         match (image.applied, log.bounds()?.last_purged_log_id) {
             (None, Some(_)) => return Err(directory.missing(SNAPSHOT)),

@@ -8,16 +8,16 @@ use std::{
 
 use muster_model::id::NodeId;
 
-use crate::record::FORMAT;
+use crate::{Named, Names, record::FORMAT};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("cannot use {}: {cause}{}", path.display(), advice(cause))]
     Disk { path: PathBuf, cause: Arc<io::Error> },
     #[error(
-        "{} is damaged: {detail}; replace the directory that holds it with a copy from a backup, \
-         or move that directory away to found a new cluster and deploy again (volumes are kept); \
-         either way, delete agent/assignment in the data directory before starting",
+        "{} is damaged: {detail}; if other managers run, set this store aside to have it refilled \
+         from them; otherwise restore a backup, or move the directory that holds it away to found \
+         a new cluster and deploy again (volumes are kept)",
         path.display()
     )]
     Damaged { path: PathBuf, detail: String },
@@ -27,6 +27,19 @@ pub enum StoreError {
         path.display()
     )]
     Newer { path: PathBuf, format: u16 },
+    #[error("{} has format {format}, which is not encrypted and which this release does not read; \
+         move its directory away and deploy again (volumes are kept)", path.display())]
+    Older { path: PathBuf, format: u16 },
+    #[error("{} is sealed with another key; give the key that it was written with", path.display())]
+    WrongKey { path: PathBuf },
+    #[error(
+        "the backup cannot be read: {0}; check the key file, and that the backup was copied whole"
+    )]
+    BadBackup(String),
+    #[error("{} is not empty; restore into an empty data directory", path.display())]
+    NotEmpty { path: PathBuf },
+    #[error("{} holds no cluster to recover; use another manager, or restore a backup", path.display())]
+    NothingToRecover { path: PathBuf },
     #[error("{} is in use by another process; stop it, or choose another data directory", path.display())]
     InUse { path: PathBuf },
     #[error(
@@ -40,6 +53,37 @@ pub enum StoreError {
         "the change was planned on a state that is no longer current, and was not made; try again"
     )]
     Stale,
+    #[error(
+        "the managers have no majority: no answer from {missing}; bring them back, or if they are \
+         gone for good, start one survivor with --force-new-cluster"
+    )]
+    NoQuorum { missing: Names },
+    #[error(
+        "this manager has no copy of the cluster's state yet, and waits for the leader to send one"
+    )]
+    Unfilled,
+    /// The only error after which a proposal or a change of members may have taken effect.
+    #[error("the change may or may not have been made: {0}")]
+    InDoubt(Arc<StoreError>),
+    #[error(
+        "without {member} the managers would have no majority: no answer from {missing}; \
+         bring those back or remove them first"
+    )]
+    WouldLoseQuorum { member: Named, missing: Names },
+    #[error("{0} is the only manager that votes; promote another node first")]
+    LastVoter(Named),
+    #[error("no other manager is ready to lead; wait until one answers and has caught up")]
+    NoSuccessor,
+    #[error("manager {member} does not answer: {detail}")]
+    Unreachable { member: Named, detail: String },
+    #[error(
+        "manager {0} holds a store from before the cluster was recovered; set that store aside to have it refilled"
+    )]
+    OtherGroup(Named),
+    #[error(
+        "the managers have not answered in time; check their disks and the network between them"
+    )]
+    TimedOut,
     #[error("the store has been shut down")]
     Closed,
     #[error("the store has stopped on an internal error: {0}")]
@@ -57,6 +101,10 @@ impl StoreError {
 
     pub(crate) fn internal(cause: impl ToString) -> Self {
         Self::Internal(cause.to_string())
+    }
+
+    pub(crate) fn in_doubt(self) -> Self {
+        Self::InDoubt(Arc::new(self))
     }
 
     /// Whether starting again from what is on disk can cure it.

@@ -1,27 +1,27 @@
 //! Keeps this node's member of the Raft group running.
 //!
 //! Invariant: after a failed write nothing in memory is trusted. Raft stops, and
-//! starts again from what is on disk, in a new term. The status says `Leading` only
-//! once every earlier entry is applied.
+//! starts again from what is on disk, in a new term.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use muster_model::id::NodeId;
-use openraft::{ReadPolicy, ServerState, async_runtime::WatchReceiver};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Mutex, mpsc, watch},
     time::Instant,
 };
 
 use crate::{
-    Compaction, Status, StoreError, Term,
+    Compaction, Status, StoreError,
     commits::Feed,
     directory::Directory,
     disk::{Disk, Fault},
     error::blocking,
+    inbound::Inbox,
     log::Log,
     machine::Machine,
-    raft::{self, Member, NoPeers, Raft},
+    outbound::Links,
+    peers::Peers,
+    raft::{self, Raft},
 };
 
 /// Each start replays the log, so starts on a full disk are spaced by this.
@@ -32,27 +32,32 @@ const RESTART_PERIOD_MIN: Duration = Duration::from_secs(1);
 pub(crate) struct Running {
     pub raft: Raft,
     pub fault: Fault,
+    pub peers: Arc<Peers>,
+    pub inbox: Arc<Inbox>,
+    /// Held from deciding on a change of members until it is committed.
+    pub changing: Arc<Mutex<()>>,
 }
 
 pub(crate) struct Group {
-    pub node: NodeId,
+    pub peers: Arc<Peers>,
     pub directory: Arc<Directory>,
     pub compaction: Compaction,
     pub feed: Feed,
     pub running: watch::Sender<Option<Running>>,
     pub status: watch::Sender<Status>,
+    /// Before this, any failure is final and goes to whoever opens the store.
+    pub opened: watch::Sender<bool>,
 }
 
 impl Group {
     /// Runs until `stop` turns true or is dropped, or until a failure that will not pass.
     pub async fn supervise(self, mut stop: watch::Receiver<bool>) {
-        let mut has_led = false;
         let cause = loop {
             let started = Instant::now();
             let (open, mut closed) = mpsc::channel(1);
-            let cause = self.run(open, stop.clone(), &mut has_led).await;
+            let cause = self.run(open, stop.clone()).await;
             closed.recv().await;
-            if !has_led || !cause.may_pass() {
+            if !*self.opened.borrow() || !cause.may_pass() {
                 break cause;
             }
             tracing::warn!("the store takes no writes until it has started again: {cause}");
@@ -68,12 +73,7 @@ impl Group {
     }
 
     /// Runs Raft until something stops it, and returns what.
-    async fn run(
-        &self,
-        open: mpsc::Sender<()>,
-        mut stop: watch::Receiver<bool>,
-        has_led: &mut bool,
-    ) -> StoreError {
+    async fn run(&self, open: mpsc::Sender<()>, mut stop: watch::Receiver<bool>) -> StoreError {
         let directory = self.directory.clone();
         let (disk, image) = match blocking(|| Disk::open(directory, open)).await {
             Ok(opened) => opened,
@@ -83,68 +83,49 @@ impl Group {
         let image = machine.image();
         let start = async {
             let log = Log::start(disk.clone());
-            let raft = Raft::new(Member(self.node), raft::config()?, NoPeers, log, machine).await;
+            let raft =
+                Raft::new(self.peers.me, raft::config()?, Links(self.peers.clone()), log, machine)
+                    .await;
             raft.map_err(StoreError::internal)
         };
         let raft = match start.await {
             Ok(raft) => raft,
             Err(error) => return disk.fault.raise(error),
         };
-        self.running.send_replace(Some(Running { raft: raft.clone(), fault: disk.fault.clone() }));
+        let running = Running {
+            raft: raft.clone(),
+            fault: disk.fault.clone(),
+            peers: self.peers.clone(),
+            inbox: Arc::default(),
+            changing: Arc::default(),
+        };
+        self.running.send_replace(Some(running.clone()));
+        let routes = self.peers.network.as_ref().map(|network| network.serve(&running));
+        let founder = self.directory.identity().founder;
 
         let cause = tokio::select! {
             _ = stop.wait_for(|stop| *stop) => StoreError::Closed,
             cause = disk.fault.raised() => cause,
-            Err(cause) = self.follow_leadership(&raft, has_led) => cause,
+            Err(cause) = running.follow_role(founder, &self.status, &self.opened) => cause,
+            cause = running.tend_members(self.status.subscribe()) => cause,
+            cause = self.peers.announce(self.status.subscribe()) => cause,
             cause = self.compaction.run(&raft, &disk, image) => cause,
         };
         let cause = disk.fault.raise(cause);
-        if *has_led {
+        if *self.opened.borrow() {
             self.status.send_replace(Status::Unavailable(cause.clone()));
         }
+        if matches!(cause, StoreError::Closed | StoreError::Stale)
+            && raft.is_leader()
+            && let Err(error) = running.hand_over(None).await
+        {
+            tracing::debug!("the store stops without handing over: {error}");
+        }
+        drop(routes);
         self.running.send_replace(None);
         if let Err(error) = raft.shutdown().await {
             tracing::warn!("the store's Raft task did not end cleanly: {error}");
         }
         cause
-    }
-
-    async fn follow_leadership(&self, raft: &Raft, has_led: &mut bool) -> Result<(), StoreError> {
-        // The only voter need not wait for an election timeout.
-        let campaign = if raft.is_initialized().await.map_err(StoreError::internal)? {
-            raft.trigger().elect(false).await.map_err(StoreError::internal)
-        } else {
-            raft.initialize(BTreeSet::from([Member(self.node)])).await.map_err(StoreError::internal)
-        };
-        campaign?;
-
-        let mut server = raft.server_metrics();
-        loop {
-            let is_leader = server.borrow_and_update().state == ServerState::Leader;
-            let term = if is_leader { confirm(raft).await.ok() } else { None };
-            match term {
-                Some(term) => {
-                    *has_led = true;
-                    self.status.send_replace(Status::Leading(term));
-                }
-                None if matches!(*self.status.borrow(), Status::Leading(_)) => {
-                    self.status.send_replace(Status::Unavailable(StoreError::NotLeader));
-                }
-                None => {}
-            }
-            if server.changed().await.is_err() {
-                let fatal = raft.is_initialized().await.err();
-                return Err(fatal.map_or(StoreError::Closed, StoreError::internal));
-            }
-        }
-    }
-}
-
-/// Returns the term once a quorum has confirmed that we lead, and all that it has
-/// committed is applied.
-pub(crate) async fn confirm(raft: &Raft) -> Result<Term, StoreError> {
-    match raft.ensure_linearizable(ReadPolicy::ReadIndex).await {
-        Ok(read) => Ok(Term(read.log_id().leader_id.term)),
-        Err(error) => Err(error.fatal().map_or(StoreError::NotLeader, StoreError::internal)),
     }
 }

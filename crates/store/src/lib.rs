@@ -3,24 +3,41 @@
 //! Callers see terms, proposals and commits. That the log is Raft's, and how it
 //! lies on disk, stays inside this crate; `docs/storage.md` describes the files.
 
+mod address_book;
+mod backup;
 mod commits;
 mod compaction;
 mod directory;
 mod disk;
 mod error;
 mod group;
+mod inbound;
 mod log;
 mod log_file;
 mod machine;
+mod members;
+mod message;
+mod outbound;
+mod peers;
+mod piece;
 mod raft;
 mod record;
+mod recovery;
+mod role;
 mod snapshot;
 mod store;
 #[cfg(test)]
 mod suite;
+mod transport;
 mod witness;
 
+pub use address_book::AddressBook;
+pub use backup::{read_backup, write_backup};
 pub use commits::{Commit, Commits};
 pub use compaction::Compaction;
 pub use error::StoreError;
-pub use store::{Pending, Proposal, Status, Store, Term};
+pub use members::{MemberInfo, Named, Names};
+pub use recovery::{restore, set_aside};
+pub use role::Status;
+pub use store::{Options, Pending, Proposal, Start, Store, Term};
+pub use transport::Network;

@@ -24,6 +24,7 @@ use crate::{
     StoreError,
     disk::Disk,
     log_file::Edit,
+    piece::PIECE_BYTES,
     raft::{Entry, LogId, Types, Vote},
 };
 
@@ -34,8 +35,8 @@ const EDITS_WAITING_MAX: usize = 64;
 /// decoding, and the state shares its objects with the one that they were planned on.
 const TAIL_WRITTEN: u64 = 8;
 
-/// Entries decoded at a time when a long log is replayed.
-const REPLAY_STEP: u64 = 32;
+/// How much is decoded at a time when a long log is replayed.
+const REPLAY_STEP_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Default)]
 struct Tail(Arc<Mutex<BTreeMap<u64, Entry>>>);
@@ -50,6 +51,7 @@ impl Tail {
 pub(crate) struct Log {
     disk: Arc<Disk>,
     tail: Tail,
+    committed: Option<LogId>,
     writer: mpsc::Sender<(Edit, IOFlushed<Types>)>,
 }
 
@@ -58,7 +60,7 @@ impl Log {
         let (writer, edits) = mpsc::channel(EDITS_WAITING_MAX);
         let tail = Tail::default();
         tokio::spawn(write(disk.clone(), tail.clone(), edits));
-        Self { disk, tail, writer }
+        Self { disk, tail, committed: None, writer }
     }
 
     async fn submit(&self, edit: Edit, done: IOFlushed<Types>) -> io::Result<()> {
@@ -71,7 +73,12 @@ impl Log {
         result.await.map_err(|_| io::Error::other(StoreError::Closed))?
     }
 
-    async fn entries(&self, range: RangeInclusive<u64>) -> io::Result<Vec<Entry>> {
+    /// Ends early once it has read `bytes_max` from the file.
+    async fn entries(
+        &self,
+        range: RangeInclusive<u64>,
+        bytes_max: usize,
+    ) -> io::Result<Vec<Entry>> {
         if range.is_empty() {
             return Ok(Vec::new());
         }
@@ -82,8 +89,11 @@ impl Log {
             Some(first) => *range.start()..=first - 1,
             None => range,
         };
-        let mut entries = self.disk.run(move |disk| disk.log.entries(older)).await?;
-        entries.extend(recent);
+        let mut entries = self.disk.run(move |disk| disk.log.entries(older, bytes_max)).await?;
+        let next = entries.last().map(|entry| entry.log_id.index + 1);
+        if next.is_none() || next == recent.first().map(|entry| entry.log_id.index) {
+            entries.extend(recent);
+        }
         Ok(entries)
     }
 }
@@ -94,7 +104,7 @@ async fn write(disk: Arc<Disk>, tail: Tail, mut queue: mpsc::Receiver<(Edit, IOF
     while queue.recv_many(&mut waiting, EDITS_WAITING_MAX).await > 0 {
         let (edits, callbacks): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
         let first = edits.iter().find_map(|edit| match edit {
-            Edit::Append(entries) => entries.first().map(|entry| entry.log_id.index),
+            Edit::Append(entries, _) => entries.first().map(|entry| entry.log_id.index),
             Edit::Vote(_) | Edit::Truncate(_) | Edit::Purge(_) => None,
         });
         let written = disk.run(move |disk| disk.log.write(&edits)).await;
@@ -129,7 +139,11 @@ impl RaftLogReader<Types> for Log {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        self.entries(inclusive(&range)).await
+        self.entries(inclusive(&range), usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.entries(inclusive(&(start..end)), PIECE_BYTES).await
     }
 
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
@@ -138,12 +152,7 @@ impl RaftLogReader<Types> for Log {
     {
         let (start, end) = inclusive(&range).into_inner();
         let steps = stream::try_unfold((start, &*self), move |(start, log)| async move {
-            let mut entries =
-                log.entries(start..=end.min(start.saturating_add(REPLAY_STEP))).await?;
-            if entries.is_empty() {
-                // Either the log ends here, or it begins further on.
-                entries = log.entries(start..=end).await?;
-            }
+            let entries = log.entries(start..=end, REPLAY_STEP_BYTES).await?;
             let next = entries.last().map(|entry| (entry.log_id.index + 1, log));
             io::Result::Ok(next.map(|next| (stream::iter(entries).map(Ok), next)))
         });
@@ -173,6 +182,16 @@ impl RaftLogStorage<Types> for Log {
         self.complete(Edit::Vote(*vote)).await
     }
 
+    /// With it, a member that starts without a leader has nearly the state that it had.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.committed = committed;
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.committed.or(self.disk.run(|disk| disk.log.committed()).await?))
+    }
+
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
     where
         I: IntoIterator<Item = Entry> + Send,
@@ -180,7 +199,7 @@ impl RaftLogStorage<Types> for Log {
     {
         let entries: Vec<_> = entries.into_iter().collect();
         self.tail.lock().extend(entries.iter().map(|entry| (entry.log_id.index, entry.clone())));
-        self.submit(Edit::Append(entries), flushed).await
+        self.submit(Edit::Append(entries, self.committed), flushed).await
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

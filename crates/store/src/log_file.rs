@@ -7,7 +7,7 @@
 use std::{
     io,
     ops::{AddAssign, RangeInclusive},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use openraft::{LogIdOptionExt, LogState};
@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     StoreError,
     raft::{Entry, LogId, Types, Vote},
-    record,
+    record::{self, Sealer},
     witness::Witness,
 };
 
@@ -25,13 +25,15 @@ const ENTRIES: TableDefinition<u64, &[u8]> = TableDefinition::new("entries");
 const MARKS: TableDefinition<&str, &[u8]> = TableDefinition::new("marks");
 const VOTE: &str = "vote";
 const PURGED: &str = "purged";
+const COMMITTED: &str = "committed";
 const COMMITS: &str = "commits";
 
 /// The log is written at its end and seldom read, so only the pages on the way there matter.
 const CACHE_BYTES: usize = 256 * 1024;
 
 pub(crate) enum Edit {
-    Append(Vec<Entry>),
+    /// With the last entry known to be committed, which is not worth a write of its own.
+    Append(Vec<Entry>, Option<LogId>),
     Vote(Vote),
     /// Removes the entries from this index on.
     Truncate(u64),
@@ -61,7 +63,7 @@ impl AddAssign for Extent {
 
 pub(crate) struct LogFile {
     database: Database,
-    path: PathBuf,
+    sealer: Sealer,
     witness: Witness,
 }
 
@@ -78,10 +80,11 @@ impl LogFile {
     }
 
     /// Opens a log after checking every page of it.
-    pub fn open(path: &Path, witness: Witness) -> Result<Self, StoreError> {
+    pub fn open(sealer: Sealer, witness: Witness) -> Result<Self, StoreError> {
+        let path = &sealer.path.clone();
         let database =
             explained(path, || Ok(builder().set_check_integrity_on_open(true).open(path)?))?;
-        let log = Self { database, path: path.to_owned(), witness };
+        let log = Self { database, sealer, witness };
         if log.commits()? < log.witness.commits() {
             return Err(StoreError::damaged(path, "it has lost its latest writes"));
         }
@@ -95,10 +98,13 @@ impl LogFile {
         self.scan(0..=u64::MAX, |index, record| {
             let expected = first + extent.entries;
             if index != expected {
-                return Err(StoreError::damaged(&self.path, format!("it lacks entry {expected}")));
+                return Err(StoreError::damaged(
+                    &self.sealer.path,
+                    format!("it lacks entry {expected}"),
+                ));
             }
             extent += Extent::of(record);
-            record::verify(record, &self.path).map(drop)
+            record::verify(record, &self.sealer.path).map(|_| true)
         })?;
         Ok(extent)
     }
@@ -106,26 +112,29 @@ impl LogFile {
     /// Makes the edits durable, all or none, and returns how much they appended.
     pub fn write(&self, edits: &[Edit]) -> Result<Extent, StoreError> {
         let commits = self.commits()? + 1;
-        explained(&self.path, || {
+        explained(&self.sealer.path, || {
             let mut appended = Extent::default();
             let mut transaction = self.database.begin_write()?;
             transaction.set_two_phase_commit(true);
             let mut entries = transaction.open_table(ENTRIES)?;
             let mut marks = transaction.open_table(MARKS)?;
-            marks.insert(COMMITS, &*record::seal(&commits)?)?;
+            marks.insert(COMMITS, &*self.sealer.seal(&commits)?)?;
             for edit in edits {
                 match edit {
-                    Edit::Append(new) => {
+                    Edit::Append(new, committed) => {
+                        if let Some(committed) = committed {
+                            marks.insert(COMMITTED, &*self.sealer.seal(committed)?)?;
+                        }
                         for entry in new {
-                            let record = record::seal(entry)?;
+                            let record = self.sealer.seal(entry)?;
                             entries.insert(entry.log_id.index, &*record)?;
                             appended += Extent::of(&record);
                         }
                     }
-                    Edit::Vote(vote) => drop(marks.insert(VOTE, &*record::seal(vote)?)?),
+                    Edit::Vote(vote) => drop(marks.insert(VOTE, &*self.sealer.seal(vote)?)?),
                     Edit::Truncate(from) => entries.retain_in(*from.., |_, _| false)?,
                     Edit::Purge(last) => {
-                        marks.insert(PURGED, &*record::seal(last)?)?;
+                        marks.insert(PURGED, &*self.sealer.seal(last)?)?;
                         entries.retain_in(..=last.index, |_, _| false)?;
                     }
                 }
@@ -137,9 +146,18 @@ impl LogFile {
         })
     }
 
-    pub fn entries(&self, range: RangeInclusive<u64>) -> Result<Vec<Entry>, StoreError> {
-        let mut entries = Vec::new();
-        self.scan(range, |_, record| record::read(record, &self.path).map(|e| entries.push(e)))?;
+    /// Stops after the entry that reaches `bytes_max`.
+    pub fn entries(
+        &self,
+        range: RangeInclusive<u64>,
+        bytes_max: usize,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        self.scan(range, |_, record| {
+            entries.push(self.sealer.read(record)?);
+            bytes += record.len();
+            Ok(bytes < bytes_max)
+        })?;
         Ok(entries)
     }
 
@@ -147,12 +165,16 @@ impl LogFile {
         self.mark(VOTE)
     }
 
+    pub fn committed(&self) -> Result<Option<LogId>, StoreError> {
+        self.mark(COMMITTED)
+    }
+
     pub fn bounds(&self) -> Result<LogState<Types>, StoreError> {
         let last_purged_log_id = self.mark(PURGED)?;
-        let last: Option<Entry> = explained(&self.path, || {
+        let last: Option<Entry> = explained(&self.sealer.path, || {
             let entries = self.database.begin_read()?.open_table(ENTRIES)?;
             let last = entries.last()?;
-            Ok(last.map(|(_, record)| record::read(record.value(), &self.path)).transpose()?)
+            Ok(last.map(|(_, record)| self.sealer.read(record.value())).transpose()?)
         })?;
         let last_log_id = last.map(|entry| entry.log_id).or(last_purged_log_id);
         Ok(LogState { last_purged_log_id, last_log_id })
@@ -163,23 +185,26 @@ impl LogFile {
     }
 
     fn mark<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        explained(&self.path, || {
+        explained(&self.sealer.path, || {
             let marks = self.database.begin_read()?.open_table(MARKS)?;
             let mark = marks.get(name)?;
-            Ok(mark.map(|record| record::read(record.value(), &self.path)).transpose()?)
+            Ok(mark.map(|record| self.sealer.read(record.value())).transpose()?)
         })
     }
 
+    /// Goes on for as long as `visit` returns true.
     fn scan(
         &self,
         range: RangeInclusive<u64>,
-        mut visit: impl FnMut(u64, &[u8]) -> Result<(), StoreError>,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<bool, StoreError>,
     ) -> Result<(), StoreError> {
-        explained(&self.path, || {
+        explained(&self.sealer.path, || {
             let entries = self.database.begin_read()?.open_table(ENTRIES)?;
             for row in entries.range(range)? {
                 let (index, record) = row?;
-                visit(index.value(), record.value())?;
+                if !visit(index.value(), record.value())? {
+                    break;
+                }
             }
             Ok(())
         })

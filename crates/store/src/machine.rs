@@ -4,7 +4,7 @@
 //! member and every replay decides alike. It does only in the term and on the state
 //! that it was planned for, and only if nothing planned before it was refused.
 
-use std::{fs::File, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
 use muster_model::state::State;
@@ -19,7 +19,8 @@ use crate::{
     Proposal, StoreError, Term,
     commits::Feed,
     disk::Disk,
-    raft::{LogId, Membership, Snapshot, SnapshotMeta, Types},
+    raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta, Types},
+    snapshot::Contents,
 };
 
 /// The result of the log up to an entry.
@@ -41,7 +42,21 @@ pub(crate) enum Verdict {
 }
 
 impl Image {
-    fn apply(&mut self, proposal: &Proposal, term: Term) -> Verdict {
+    pub fn apply(&mut self, entry: &Entry) -> Verdict {
+        self.applied = Some(entry.log_id);
+        match &entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(members) => {
+                self.membership = Membership::new(self.applied, members.clone());
+            }
+            EntryPayload::Normal(proposal) => {
+                return self.judge(proposal, Term(entry.log_id.leader_id.term));
+            }
+        }
+        Verdict::Applied
+    }
+
+    fn judge(&mut self, proposal: &Proposal, term: Term) -> Verdict {
         if proposal.term != term {
             return Verdict::OtherTerm;
         }
@@ -72,7 +87,7 @@ impl Machine {
 }
 
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = File;
+    type SnapshotData = Contents;
     type SnapshotBuilder = Builder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
@@ -87,18 +102,10 @@ impl RaftStateMachine<Types> for Machine {
         while let Some((entry, proposer)) = entries.try_next().await? {
             let mut verdict = Verdict::Applied;
             self.image.send_modify(|image| {
-                image.applied = Some(entry.log_id);
-                match entry.payload {
-                    EntryPayload::Blank => {}
-                    EntryPayload::Membership(members) => {
-                        image.membership = Membership::new(image.applied, members);
-                    }
-                    EntryPayload::Normal(proposal) => {
-                        verdict = image.apply(&proposal, Term(entry.log_id.leader_id.term));
-                        if verdict == Verdict::Applied {
-                            self.feed.publish(&image.state, Some(proposal.changes));
-                        }
-                    }
+                verdict = image.apply(&entry);
+                if let (Verdict::Applied, EntryPayload::Normal(proposal)) = (verdict, entry.payload)
+                {
+                    self.feed.publish(&image.state, Some(proposal.changes));
                 }
             });
             if let Some(proposer) = proposer {
@@ -122,8 +129,8 @@ impl RaftStateMachine<Types> for Machine {
         Builder { disk: self.disk.clone(), unsaved: Some(self.image.borrow().clone()) }
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMeta, file: File) -> io::Result<()> {
-        let image = self.disk.run(|disk| disk.snapshots.install(file)).await?;
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, contents: Contents) -> io::Result<()> {
+        let image = self.disk.run(|disk| disk.snapshots.install(contents)).await?;
         self.feed.publish(&image.state, None);
         self.image.send_replace(image);
         Ok(())
@@ -140,7 +147,7 @@ pub(crate) struct Builder {
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {
-    type SnapshotData = File;
+    type SnapshotData = Contents;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let unsaved = self.unsaved.take();

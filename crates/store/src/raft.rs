@@ -1,23 +1,26 @@
-//! The types, settings and network that openraft is given. None of them leaves this crate.
+//! The types and settings that openraft is given. None of them leaves this crate.
 
-use std::{fmt, fs::File, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use muster_model::id::NodeId;
 use openraft::{
-    AnyError, Config, EmptyNode, RaftNetworkFactory, RaftNetworkV2, SnapshotPolicy,
-    errors::{RPCError, ReplicationClosed, StreamingError, Unreachable},
-    network::RPCOption,
-    raft::{
-        AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
-    },
-    type_config::alias,
+    Config, EmptyNode, SnapshotPolicy, async_runtime::WatchReceiver, type_config::alias,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Proposal, StoreError,
     machine::{Machine, Verdict},
+    snapshot::Contents,
 };
+
+/// Also the longest round trip that a heartbeat may take.
+const HEARTBEAT_MS: u64 = 150;
+
+/// A follower waits out the leader's lease, which is the maximum, and then a time in
+/// this range: 800 to 900 ms of silence in all, or five heartbeats lost in a row.
+const ELECTION_MS_MIN: u64 = 350;
+const ELECTION_MS_MAX: u64 = 450;
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = Proposal, R = Verdict, NodeId = Member, Node = EmptyNode
@@ -29,74 +32,43 @@ pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
 pub(crate) type Membership = alias::StoredMembershipOf<Types>;
 pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
-/// A snapshot travels as its open file, which a newer snapshot does not disturb.
-pub(crate) type Snapshot = alias::SnapshotOf<Types, File>;
+pub(crate) type Snapshot = alias::SnapshotOf<Types, Contents>;
+pub(crate) type Metrics = openraft::RaftMetrics<Types>;
 
+/// One store of one node. A store that starts empty has forgotten its node's votes and
+/// entries, so to Raft it is someone else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct Member(pub NodeId);
+pub(crate) struct Member {
+    pub node: NodeId,
+    pub incarnation: u64,
+}
 
 impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        write!(f, "{}/{:x}", self.node, self.incarnation)
     }
+}
+
+pub(crate) fn metrics(raft: &Raft) -> Metrics {
+    raft.metrics().borrow_watched().clone()
 }
 
 pub(crate) fn config() -> Result<Arc<Config>, StoreError> {
     let config = Config {
-        // A sole member has nobody to time out, and an idle node should not wake.
+        heartbeat_interval: HEARTBEAT_MS,
+        election_timeout_min: ELECTION_MS_MIN,
+        election_timeout_max: ELECTION_MS_MAX,
+        // `role` turns ticks on once there is someone to time out.
         enable_tick: false,
         enable_pre_vote: Some(true),
         // Each start is a new term, which voids whatever was planned before it.
         enable_leader_restore: Some(false),
+        // A follower put back to an earlier copy of its disk must not stop the leader.
+        allow_log_reversion: Some(true),
         // `compaction` decides, because it also counts bytes and outlives a failed attempt.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 0,
         ..Config::default()
     };
     config.validate().map(Arc::new).map_err(StoreError::internal)
-}
-
-/// The network of a group of one.
-pub(crate) struct NoPeers;
-
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&AnyError::error("this store has no connection to other managers"))
-}
-
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
-
-    async fn new_client(&mut self, _: Member, _: &EmptyNode) -> Self {
-        Self
-    }
-}
-
-impl RaftNetworkV2<Types> for NoPeers {
-    type SnapshotData = File;
-
-    async fn append_entries(
-        &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    async fn vote(
-        &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    async fn full_snapshot(
-        &mut self,
-        _: Vote,
-        _: Snapshot,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
-        _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
-    }
 }

@@ -1,32 +1,71 @@
 //! The envelope of every stored value: checksum, format, length, then the value.
+//! A value that holds state is sealed inside it.
 //!
 //! Invariant: the envelope is the same in every format, and the checksum covers
 //! the format, so newer data and damaged data are never taken for each other.
 
-use std::{io::Read, path::Path};
+use std::{
+    cmp::Ordering,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use muster_model::codec;
+use muster_pki::SealKey;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::StoreError;
 
-/// The format that this release writes, and the highest that it reads.
-pub(crate) const FORMAT: u16 = 1;
+/// The format that this release writes, and reads.
+pub(crate) const FORMAT: u16 = 2;
 
 const HEADER_BYTES: usize = 10;
 
-pub(crate) fn seal<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, StoreError> {
-    let body = codec::encode(value).map_err(StoreError::internal)?;
+/// Writes and reads the sealed records of one file.
+#[derive(Clone)]
+pub(crate) struct Sealer {
+    pub key: SealKey,
+    /// Binds a record to its kind of file.
+    pub context: &'static str,
+    pub path: PathBuf,
+}
+
+impl Sealer {
+    pub fn seal<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>, StoreError> {
+        let sealed = self.key.seal(self.context.as_bytes(), &encode(value)?);
+        frame(&sealed.map_err(StoreError::internal)?)
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, source: impl Read) -> Result<T, StoreError> {
+        let body = self.key.open(self.context.as_bytes(), &verify(source, &self.path)?);
+        decode(&body.map_err(|error| StoreError::damaged(&self.path, error))?, &self.path)
+    }
+}
+
+pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, StoreError> {
+    codec::encode(value).map_err(StoreError::internal)
+}
+
+/// A record that anyone can read.
+pub(crate) fn plain<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, StoreError> {
+    frame(&encode(value)?)
+}
+
+fn frame(body: &[u8]) -> Result<Vec<u8>, StoreError> {
     let length = u32::try_from(body.len()).map_err(StoreError::internal)?;
-    let mut record = [&[0; 4][..], &FORMAT.to_le_bytes(), &length.to_le_bytes(), &body].concat();
+    let mut record = [&[0; 4][..], &FORMAT.to_le_bytes(), &length.to_le_bytes(), body].concat();
     let checksum = crc32fast::hash(&record[4..]);
     record[..4].copy_from_slice(&checksum.to_le_bytes());
     Ok(record)
 }
 
-/// Reads the next record of the file at `path` from `source`.
+/// Reads the next plain record of the file at `path` from `source`.
 pub(crate) fn read<T: DeserializeOwned>(source: impl Read, path: &Path) -> Result<T, StoreError> {
-    codec::decode(&verify(source, path)?).map_err(|error| StoreError::damaged(path, error))
+    decode(&verify(source, path)?, path)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(body: &[u8], path: &Path) -> Result<T, StoreError> {
+    codec::decode(body).map_err(|error| StoreError::damaged(path, error))
 }
 
 /// Returns the next record's value, checked and still encoded.
@@ -50,10 +89,11 @@ pub(crate) fn verify(mut source: impl Read, path: &Path) -> Result<Vec<u8>, Stor
     if checksum.finalize().to_le_bytes() != header[..4] {
         return Err(StoreError::damaged(path, "a record does not match its checksum"));
     }
-    if format > FORMAT {
-        return Err(StoreError::Newer { path: path.to_owned(), format });
+    match format.cmp(&FORMAT) {
+        Ordering::Greater => Err(StoreError::Newer { path: path.to_owned(), format }),
+        Ordering::Less => Err(StoreError::Older { path: path.to_owned(), format }),
+        Ordering::Equal => Ok(body),
     }
-    Ok(body)
 }
 
 #[cfg(test)]
@@ -62,7 +102,7 @@ mod tests {
 
     #[test]
     fn every_flipped_bit_and_every_cut_is_damage() {
-        let record = seal("value").unwrap();
+        let record = plain("value").unwrap();
         let open = |bytes: &[u8]| read::<String>(bytes, Path::new("file"));
         assert_eq!(open(&record).unwrap(), "value");
         for bit in 0..record.len() * 8 {

@@ -5,31 +5,68 @@
 
 use std::{
     fs::File,
-    io::{BufReader, Seek},
+    io::BufReader,
     iter,
-    path::Path,
     sync::{Arc, Mutex, PoisonError},
 };
 
-use muster_model::{change::Change, state::State};
+use muster_model::state::State;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     StoreError, Term,
     directory::{Directory, SNAPSHOT},
     machine::Image,
+    piece::{self, Piece},
     raft::{LogId, Membership, Snapshot, SnapshotMeta},
-    record,
+    record::Sealer,
 };
 
-/// Objects in a piece. Writing or reading a snapshot holds one piece in memory.
-const PIECE_OBJECTS_MAX: usize = 32;
-
 #[derive(Serialize, Deserialize)]
-struct Head {
+pub(crate) struct Head {
     applied: Option<LogId>,
     membership: Membership,
     spent: Option<Term>,
+}
+
+impl Head {
+    pub fn with(self, state: State) -> Image {
+        Image { applied: self.applied, membership: self.membership, spent: self.spent, state }
+    }
+
+    pub fn meta(&self) -> SnapshotMeta {
+        SnapshotMeta { last_log_id: self.applied, last_membership: self.membership.clone() }
+    }
+}
+
+pub(crate) enum Contents {
+    /// The open file, which a newer snapshot does not disturb.
+    Stored(Reader),
+    Received(Box<Image>),
+}
+
+pub(crate) struct Reader {
+    pub head: Head,
+    file: BufReader<File>,
+    sealer: Sealer,
+}
+
+impl Reader {
+    fn open(directory: &Directory) -> Result<Option<Self>, StoreError> {
+        let Some(file) = directory.read(SNAPSHOT)? else { return Ok(None) };
+        let (mut file, sealer) = (BufReader::new(file), directory.sealer(SNAPSHOT));
+        Ok(Some(Self { head: sealer.read(&mut file)?, file, sealer }))
+    }
+
+    pub fn piece(&mut self) -> Result<Piece, StoreError> {
+        self.sealer.read(&mut self.file)
+    }
+
+    fn load(mut self) -> Result<Image, StoreError> {
+        let path = self.sealer.path.clone();
+        let state = piece::join(|| self.piece(), &path)?;
+        Ok(self.head.with(state))
+    }
 }
 
 pub(crate) struct Snapshots {
@@ -40,7 +77,7 @@ pub(crate) struct Snapshots {
 
 impl Snapshots {
     pub fn open(directory: Arc<Directory>) -> Result<(Self, Image), StoreError> {
-        let stored = directory.read(SNAPSHOT)?.map(|file| load(file, &directory.path(SNAPSHOT)));
+        let stored = Reader::open(&directory)?.map(Reader::load);
         let image = stored.transpose()?.unwrap_or_default();
         Ok((Self { directory, covered: Mutex::new(image.applied) }, image))
     }
@@ -56,44 +93,29 @@ impl Snapshots {
             membership: image.membership.clone(),
             spent: image.spent,
         };
-        let mut objects = image.state.snapshot();
-        let pieces = iter::from_fn(|| {
-            let piece: Vec<Change> = objects.by_ref().take(PIECE_OBJECTS_MAX).collect();
-            (!piece.is_empty()).then_some(piece)
-        });
-        let pieces = pieces.chain([Vec::new()]).map(|piece| record::seal(&piece));
+        let sealer = self.directory.sealer(SNAPSHOT);
+        let pieces = piece::split(&image.state).map(|piece| sealer.seal(&piece?));
         let bytes =
-            self.directory.replace(SNAPSHOT, iter::once(record::seal(&head)).chain(pieces))?;
+            self.directory.replace(SNAPSHOT, iter::once(sealer.seal(&head)).chain(pieces))?;
         *covered = image.applied;
         Ok(bytes)
     }
 
-    /// Checks another member's snapshot, and keeps it as this one's.
-    pub fn install(&self, file: File) -> Result<Image, StoreError> {
-        let image = load(file, &self.directory.path(SNAPSHOT))?;
+    /// Keeps another member's snapshot as this one's.
+    pub fn install(&self, contents: Contents) -> Result<Image, StoreError> {
+        let image = match contents {
+            Contents::Stored(reader) => reader.load()?,
+            Contents::Received(image) => *image,
+        };
         self.save(&image)?;
         Ok(image)
     }
 
     pub fn current(&self) -> Result<Option<Snapshot>, StoreError> {
-        let Some(mut file) = self.directory.read(SNAPSHOT)? else { return Ok(None) };
-        let path = self.directory.path(SNAPSHOT);
-        let head: Head = record::read(&file, &path)?;
-        file.rewind().map_err(|error| StoreError::disk(&path, error))?;
-        let meta = SnapshotMeta { last_log_id: head.applied, last_membership: head.membership };
-        Ok(Some(Snapshot { meta, snapshot: file }))
-    }
-}
-
-fn load(file: File, path: &Path) -> Result<Image, StoreError> {
-    let mut file = BufReader::new(file);
-    let Head { applied, membership, spent } = record::read(&mut file, path)?;
-    let mut state = State::default();
-    loop {
-        let piece: Vec<Change> = record::read(&mut file, path)?;
-        if piece.is_empty() {
-            return Ok(Image { applied, membership, spent, state });
-        }
-        piece.iter().for_each(|change| state.apply(change));
+        let reader = Reader::open(&self.directory)?;
+        Ok(reader.map(|reader| Snapshot {
+            meta: reader.head.meta(),
+            snapshot: Contents::Stored(reader),
+        }))
     }
 }

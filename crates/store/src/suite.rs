@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use muster_model::id::NodeId;
+use muster_pki::SealKey;
 use openraft::{
     StorageError,
     testing::log::{StoreBuilder, Suite},
@@ -11,6 +12,7 @@ use tempfile::TempDir;
 use tokio::sync::mpsc;
 
 use crate::{
+    Start,
     commits::Feed,
     directory::Directory,
     disk::Disk,
@@ -21,7 +23,7 @@ use crate::{
 
 impl From<u64> for Member {
     fn from(number: u64) -> Self {
-        Self(NodeId::from_bits(number.into()))
+        Self { node: NodeId::from_bits(number.into()), incarnation: 0 }
     }
 }
 
@@ -30,7 +32,9 @@ struct OnDisk;
 impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let directory = Directory::open(dir.path(), NodeId::from_bits(0)).unwrap();
+        let directory =
+            Directory::open(dir.path(), NodeId::from_bits(0), &SealKey::generate(), Start::Join)
+                .unwrap();
         let (disk, image) = Disk::open(Arc::new(directory), mpsc::channel(1).0).unwrap();
         Ok((dir, Log::start(disk.clone()), Machine::new(disk, image, Feed::new())))
     }

@@ -22,7 +22,7 @@ impl Witness {
     }
 
     pub fn note(&self, commits: u64) {
-        let noted = record::seal(&commits).and_then(|record| {
+        let noted = record::plain(&commits).and_then(|record| {
             self.file.write_all_at(&record, 0).map_err(|error| StoreError::disk(&self.path, error))
         });
         if let Err(error) = noted {

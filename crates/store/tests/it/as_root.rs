@@ -23,7 +23,8 @@ async fn a_full_disk_fails_writes_until_space_is_freed() {
     let first_term = term(&store).await;
     for _ in 0..2 {
         let error = commit(&store, proposal(first_term, 10, 900_000)).await.unwrap_err();
-        assert!(matches!(error, StoreError::Disk { .. }), "{error}");
+        let cause = if let StoreError::InDoubt(cause) = &error { cause } else { &error };
+        assert!(matches!(cause, StoreError::Disk { .. }), "{error}");
         let message = error.to_string();
         assert!(message.contains("/small/store/log") && message.contains("free some"), "{message}");
     }

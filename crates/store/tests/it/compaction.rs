@@ -2,9 +2,9 @@
 
 use std::{fs, path::Path};
 
-use muster_store::{Compaction, Store, StoreError};
+use muster_store::{Compaction, Options, Store, StoreError};
 
-use crate::fixture::{Files, NODE, PATIENCE, open, term, until, write};
+use crate::fixture::{Files, PATIENCE, open, options, term, until, write};
 
 const BY_COUNT: Compaction = Compaction { entries: 50, bytes: u64::MAX };
 const BY_BYTES: Compaction = Compaction { entries: u64::MAX, bytes: 50_000 };
@@ -24,7 +24,7 @@ async fn purged(dir: &Path) {
 
 /// An idle store with a snapshot of several pieces, and entries after it.
 pub async fn compacted(dir: &Path) -> Store {
-    let store = Store::open(dir, NODE, BY_COUNT).await.unwrap();
+    let store = Store::open(Options { compaction: BY_COUNT, ..options(dir) }).await.unwrap();
     write(&store, 50, 10).await;
     purged(dir).await;
     write(&store, 5, 10).await;
@@ -44,7 +44,7 @@ async fn the_log_is_compacted_by_count() {
 #[tokio::test]
 async fn the_log_is_compacted_by_bytes() {
     let dir = tempfile::tempdir().unwrap();
-    let store = Store::open(dir.path(), NODE, BY_BYTES).await.unwrap();
+    let store = Store::open(Options { compaction: BY_BYTES, ..options(dir.path()) }).await.unwrap();
     let state = write(&store, 2, 30_000).await;
     purged(dir.path()).await;
     store.shutdown().await;
@@ -54,7 +54,7 @@ async fn the_log_is_compacted_by_bytes() {
 #[tokio::test]
 async fn writes_go_on_while_a_snapshot_cannot_be_written() {
     let dir = tempfile::tempdir().unwrap();
-    let store = Store::open(dir.path(), NODE, BY_COUNT).await.unwrap();
+    let store = Store::open(Options { compaction: BY_COUNT, ..options(dir.path()) }).await.unwrap();
     let first_term = term(&store).await;
     let obstacle = dir.path().join("snapshot.new");
     fs::create_dir(&obstacle).unwrap();
@@ -64,7 +64,7 @@ async fn writes_go_on_while_a_snapshot_cannot_be_written() {
     store.shutdown().await;
 
     fs::remove_dir(obstacle).unwrap();
-    let store = Store::open(dir.path(), NODE, BY_COUNT).await.unwrap();
+    let store = Store::open(Options { compaction: BY_COUNT, ..options(dir.path()) }).await.unwrap();
     purged(dir.path()).await;
     assert_eq!(store.read().await.unwrap(), state);
 }

@@ -3,9 +3,9 @@
 use std::{fs, os::unix::fs::PermissionsExt, sync::Arc};
 
 use muster_model::{id::NodeId, state::State};
-use muster_store::{Compaction, Proposal, Status, Store, StoreError};
+use muster_store::{Options, Proposal, Status, Store, StoreError};
 
-use crate::fixture::{commit, open, proposal, term, try_open, until, write};
+use crate::fixture::{commit, open, options, proposal, term, try_open, until, write};
 
 #[tokio::test]
 async fn pipelined_proposals_commit_in_order_and_survive_a_reopen() {
@@ -100,7 +100,7 @@ async fn a_directory_serves_one_process_and_one_node() {
     let store = open(dir.path()).await;
     assert!(matches!(try_open(dir.path()).await, Err(StoreError::InUse { .. })));
     store.shutdown().await;
-    let other = Store::open(dir.path(), NodeId::from_bits(8), Compaction::default()).await;
+    let other = Store::open(Options { node: NodeId::from_bits(8), ..options(dir.path()) }).await;
     assert!(matches!(other, Err(StoreError::OtherNode { .. })));
 }
 

@@ -100,10 +100,13 @@ async fn a_flipped_bit_in_the_log_is_reported_or_changes_nothing() {
 
 #[tokio::test]
 async fn a_flipped_bit_in_the_last_entry_is_not_taken_for_a_torn_write() {
-    let (files, state) = crashed().await;
-    let name = format!("config{}", state.sequence() - 1);
-    let flipped = files.edited("log", |log| {
-        let at = log.windows(name.len()).position(|bytes| bytes == name.as_bytes()).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let store = compacted(dir.path()).await;
+    write(&store, 1, 20_000).await;
+    let flipped = Files::of(dir.path()).edited("log", |log| {
+        // The entry is sealed, so it is found by its record's format and length.
+        let is_header = |bytes: &[u8]| matches!(*bytes, [2, 0, low, high, 0, 0] if (20_000..21_000).contains(&u16::from_le_bytes([low, high])));
+        let at = log.windows(6).position(is_header).unwrap() + 100;
         log[at] ^= 1;
     });
     assert_damaged(flipped.state().await, "log", "last entry");
@@ -127,8 +130,8 @@ async fn a_short_or_missing_file_is_never_an_empty_store() {
     for name in ["identity", "log", "snapshot"] {
         assert_damaged(files.without(name).state().await, name, "missing");
         let length = files.0[name].len();
-        // Eleven bytes are a snapshot's end mark.
-        for keep in [0, 5, (length / 2).min(PAGE), length - 11] {
+        // A snapshot's end mark has 52 bytes.
+        for keep in [0, 5, (length / 2).min(PAGE), length - 52] {
             let short = files.edited(name, |bytes| bytes.truncate(keep));
             assert_damaged(short.state().await, name, &format!("{keep} bytes"));
         }
@@ -145,6 +148,6 @@ async fn a_newer_format_is_refused_and_left_untouched() {
     });
     let dir = newer.lay_out();
     let error = try_open(dir.path()).await.err().unwrap();
-    assert!(matches!(error, StoreError::Newer { format: 2, .. }), "{error}");
+    assert!(matches!(error, StoreError::Newer { format: 3, .. }), "{error}");
     assert!(Files::of(dir.path()) == newer);
 }

@@ -15,14 +15,23 @@ use muster_model::{
     state::State,
     time::Timestamp,
 };
-use muster_store::{Compaction, Proposal, Status, Store, StoreError, Term};
+use muster_pki::SealKey;
+use muster_store::{Options, Proposal, Status, Store, StoreError, Term};
 use tempfile::TempDir;
 
 pub const NODE: NodeId = NodeId::from_bits(7);
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+pub fn key() -> SealKey {
+    SealKey::from_bytes(&[7; 32]).unwrap()
+}
+
+pub fn options(dir: &Path) -> Options {
+    Options::new(dir, NODE, key())
+}
+
 pub async fn try_open(dir: &Path) -> Result<Store, StoreError> {
-    Store::open(dir, NODE, Compaction::default()).await
+    Store::open(options(dir)).await
 }
 
 pub async fn open(dir: &Path) -> Store {
@@ -33,7 +42,7 @@ pub async fn open(dir: &Path) -> Store {
 pub async fn term(store: &Store) -> Term {
     until(|| match *store.status().borrow() {
         Status::Leading(term) => Some(term),
-        Status::Unavailable(_) | Status::Stopped(_) => None,
+        _ => None,
     })
     .await
 }
