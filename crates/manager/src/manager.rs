@@ -15,7 +15,8 @@ use muster_model::{
     node::NodeDescription,
     state::State,
 };
-use muster_store::{Compaction, Store, StoreError};
+use muster_pki::SealKey;
+use muster_store::{Options, Store, StoreError};
 use muster_wire::{AgentEnd, ManagerEnd};
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -52,10 +53,27 @@ pub struct Manager {
     ended: watch::Receiver<Option<ManagerError>>,
 }
 
+/// The key that seals the store, kept beside its files.
+fn data_key(dir: &Path) -> Result<SealKey, StoreError> {
+    use std::{fs, io, io::Write, os::unix::fs::OpenOptionsExt};
+    let path = dir.join("key");
+    let load = || {
+        if !path.try_exists()? {
+            fs::create_dir_all(dir)?;
+            let mut file =
+                fs::File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+            file.write_all(SealKey::generate().as_bytes())?;
+            file.sync_all()?;
+        }
+        SealKey::from_bytes(&fs::read(&path)?).map_err(io::Error::other)
+    };
+    load().map_err(|cause| StoreError::Disk { path: path.clone(), cause: cause.into() })
+}
+
 impl Manager {
     /// Opens or founds the store in `dir`, a directory of its own, and starts to lead.
     pub async fn open(dir: &Path, node: NodeId) -> Result<Self, ManagerError> {
-        let store = Store::open(dir, node, Compaction::default()).await?;
+        let store = Store::open(Options::new(dir, node, data_key(dir)?)).await?;
         let (requests, queue) = mpsc::channel(REQUESTS_WAITING_MAX);
         let (dispatcher, outlets) = mpsc::channel(SESSIONS_WAITING_MAX);
         let (end, ended) = watch::channel(None);

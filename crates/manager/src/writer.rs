@@ -43,6 +43,7 @@ pub(crate) async fn run(
         let current = status.borrow_and_update().clone();
         let cause = match current {
             Status::Leading(term) => lead(&store, term, &mut queue, &mut stop).await,
+            Status::Following { .. } => StoreError::NotLeader,
             Status::Unavailable(cause) => cause,
             Status::Stopped(cause) => return cause,
         };
@@ -126,7 +127,7 @@ pub(crate) async fn deposed(store: &Store, term: Term) -> StoreError {
     let over = status.wait_for(|status| !matches!(status, Status::Leading(now) if *now == term));
     match over.await.as_deref() {
         Ok(Status::Unavailable(cause) | Status::Stopped(cause)) => cause.clone(),
-        Ok(Status::Leading(_)) | Err(_) => StoreError::NotLeader,
+        Ok(_) | Err(_) => StoreError::NotLeader,
     }
 }
 
