@@ -60,7 +60,7 @@ pub fn new_trust(root: Root) -> Trust {
 }
 
 pub fn new_root(now: Timestamp) -> Result<Root, PkiError> {
-    let key = KeyPair::generate()?;
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     let mut params = authority_params(now.before(SKEW), now + ROOT_LIFETIME);
     // Roots that differ in name are never mistaken for each other in a chain.
     let name = format!("muster-ca-{:016x}", rand::random::<u64>());

@@ -22,7 +22,7 @@ pub struct NodeKey(Payload);
 
 impl NodeKey {
     pub fn generate() -> Result<Self, PkiError> {
-        Ok(Self(KeyPair::generate()?.serialize_der().into()))
+        Ok(Self(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_der().into()))
     }
 
     pub fn pkcs8(&self) -> &[u8] {

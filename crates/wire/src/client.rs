@@ -272,3 +272,33 @@ async fn dial<T>(
     tokio::spawn(connection);
     Ok((sender, verdict))
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_model::id::ClusterId;
+    use muster_pki::{Credentials, Subject, new_root, new_trust};
+
+    use super::*;
+    use crate::{Refusal, Server};
+
+    #[tokio::test]
+    async fn a_newer_protocol_is_refused_with_both_versions() {
+        let (cluster, node) = (ClusterId::from_bits(1), NodeId::from_bits(1));
+        let subject = Subject { cluster, node, role: Role::Manager };
+        let trust = new_trust(new_root(now()).unwrap());
+        let tls = Tls::new(&Credentials::self_issued(&trust, subject, now()).unwrap()).unwrap();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let target = Target::new(listener.local_addr().unwrap(), Expect::Node(node));
+        tokio::spawn(Server::new(tls.clone()).serve(listener));
+
+        let mut newer = request::<Roots>(only::<Roots>(&()).unwrap()).unwrap();
+        newer.headers_mut().insert(VERSION_HEADER, (VERSION + 1).into());
+        let mut connection = Client::new(tls).connection(&target, Lane::Control).await.unwrap();
+        let body = connection.send_request(newer).await.unwrap().into_body();
+        let refusal = Refusal::VersionTooNew { asked: VERSION + 1, known: VERSION };
+        assert_eq!(
+            Receiver::<()>::new(body, 1024, None).one().await,
+            Err(WireError::Refused(refusal))
+        );
+    }
+}

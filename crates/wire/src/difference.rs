@@ -115,3 +115,85 @@ fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V
         None => map.remove(&key),
     };
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_model::{assignment::BackendRole, codec, id::NodeId, task::Slot};
+    use proptest::prelude::*;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// Sets the entry `key` of one of the maps to a value that depends on `n`, or removes it.
+    fn change(to: &mut Assignment, (map, key, n): (u8, u128, Option<u32>)) {
+        let (task, service) = (TaskId::from_bits(key), ServiceId::from_bits(key % 5));
+        let (content, network) = (ContentId::from_bits(key), NetworkId::from_bits(key));
+        let created = "2026-01-01T00:00:00Z";
+        macro_rules! put {
+            ($map:ident, $key:expr, |$n:ident| $value:tt) => {{
+                let value = n.map(|$n| from_value(json!($value)).unwrap());
+                set(&mut to.$map, $key, value)
+            }};
+        }
+        match map {
+            0 => put!(tasks, task, |n| {
+                "id": task, "service": service, "slot": Slot::Number(1), "revision": n,
+                "desired": "running", "started": true, "addresses": [], "ports": []
+            }),
+            1 if n.is_some() => _ = to.ended.insert(task),
+            1 => _ = to.ended.remove(&task),
+            2 => put!(revisions, (service, RevisionNumber(1)), |n| {
+                "service": service, "number": n, "spec": {"name": "web", "task": {}}, "created": created
+            }),
+            3 => put!(contents, content, |n| {
+                "id": content, "version": n, "created": created,
+                "spec": {"kind": "secret", "name": "key", "data": "AA=="}
+            }),
+            4 => put!(logins, service, |n| {"identity_token": format!("AAA{n}")}),
+            5 => put!(networks, network, |n| {
+                "id": network, "spec": {"name": format!("n{n}")}, "subnets": [], "created": created
+            }),
+            6 => put!(endpoints, service, |n| {
+                "name": format!("s{n}"), "mode": "vip", "aliases": {}, "addresses": [], "ports": [],
+                "backends": to.endpoints.get(&service).map(|e| e.backends.clone()).unwrap_or_default()
+            }),
+            _ => {
+                let backend = n.map(|n| Backend {
+                    slot: Slot::Number(n),
+                    node: NodeId::from_bits(1),
+                    addresses: Vec::new(),
+                    role: BackendRole::Serving,
+                });
+                if let Some(endpoint) = to.endpoints.get_mut(&service) {
+                    set(&mut Arc::make_mut(endpoint).backends, task, backend);
+                }
+            }
+        }
+    }
+
+    fn rounds() -> impl Strategy<Value = Vec<Vec<(u8, u128, Option<u32>)>>> {
+        let change = (0..10u8, 0..200u128, prop::option::weighted(0.8, 1..4u32));
+        prop::collection::vec(prop::collection::vec(change, 0..300), 1..10)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(48))]
+
+        #[test]
+        fn differences_always_rebuild_the_assignment(rounds in rounds()) {
+            let (mut sent, mut rebuilt) = (Assignment::default(), Assignment::default());
+            for changes in rounds {
+                let mut next = sent.clone();
+                changes.into_iter().for_each(|one| change(&mut next, one));
+                let encoded = codec::encode(&edits(&sent, &next)).unwrap();
+                for edit in codec::decode::<Vec<Edit>>(&encoded).unwrap() {
+                    edit.apply(&mut rebuilt).unwrap();
+                }
+                // Encoded, since the maps' own equality rests on their diff.
+                prop_assert!(codec::encode(&rebuilt).unwrap() == codec::encode(&next).unwrap());
+                prop_assert!(edits(&rebuilt, &next).is_empty());
+                sent = next;
+            }
+        }
+    }
+}
