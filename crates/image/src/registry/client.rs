@@ -1,25 +1,26 @@
-//! Builds the HTTP client for one endpoint: whom it trusts, and which proxy it uses.
+//! Builds the HTTP client for one endpoint, with the proxy that the environment names.
 //!
 //! A client lives for one lookup or pull. An idle node therefore holds none, and a
 //! new certificate counts without a restart.
 
-use std::{env, fs, io, net::Ipv4Addr, path::Path};
+use std::{env, net::Ipv4Addr};
 
-use reqwest::{Certificate, Client, ClientBuilder, Identity, NoProxy, Proxy, redirect};
+use reqwest::{Client, NoProxy, Proxy, redirect};
 
-use super::settings::{Endpoint, Patience, Trust, bare_host};
+use super::{
+    settings::{Endpoint, Patience, bare_host},
+    tls,
+};
 use crate::{ErrorKind, ImageError, error::root_cause};
 
 /// Reads files, so it blocks.
 pub fn build(endpoint: &Endpoint, patience: Patience) -> Result<Client, ImageError> {
-    // An error means that another part of the program has done it.
-    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let mut builder = Client::builder()
         .user_agent(concat!("muster/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
         .connect_timeout(patience.stall / 10)
         .read_timeout(patience.stall)
-        .tls_danger_accept_invalid_certs(endpoint.trust == Trust::Unverified)
+        .tls_backend_preconfigured(tls::config(endpoint)?)
         .no_proxy();
     for proxy in proxies(&endpoint.host)? {
         builder = builder.proxy(proxy);
@@ -29,38 +30,7 @@ pub fn build(endpoint: &Endpoint, patience: Patience) -> Result<Client, ImageErr
     if host.ends_with(".localhost") {
         builder = builder.resolve(host, (Ipv4Addr::LOCALHOST, 0).into());
     }
-    for dir in endpoint.cert_dirs.iter().filter(|dir| dir.is_dir()) {
-        builder = with_certificates(builder, dir).map_err(|error| {
-            ErrorKind::Settings.because(root_cause(&error)).within(dir.display()).fix(
-                "put CAs there as PEM files named *.crt, and a client's as NAME.cert and NAME.key",
-            )
-        })?;
-    }
-    builder.build().map_err(|error| {
-        ErrorKind::Unreachable
-            .because(format!("TLS cannot be set up: {}", root_cause(&error)))
-            .fix("install the package ca-certificates, and check the files in certs.d")
-    })
-}
-
-fn with_certificates(mut builder: ClientBuilder, dir: &Path) -> io::Result<ClientBuilder> {
-    for entry in dir.read_dir()? {
-        let path = entry?.path();
-        let unreadable = || io::Error::other(format!("{} holds no certificate", path.display()));
-        match path.extension().and_then(|extension| extension.to_str()) {
-            Some("crt") => {
-                let bundle = Certificate::from_pem_bundle(&fs::read(&path)?).ok();
-                let bundle = bundle.filter(|bundle| !bundle.is_empty()).ok_or_else(unreadable)?;
-                builder = builder.tls_certs_merge(bundle);
-            }
-            Some("cert") => {
-                let pem = [fs::read(&path)?, fs::read(path.with_extension("key"))?].join(&b'\n');
-                builder = builder.identity(Identity::from_pem(&pem).map_err(|_| unreadable())?);
-            }
-            _ => {}
-        }
-    }
-    Ok(builder)
+    builder.build().map_err(|error| ErrorKind::Settings.because(root_cause(&error)))
 }
 
 fn proxies(host: &str) -> Result<Vec<Proxy>, ImageError> {

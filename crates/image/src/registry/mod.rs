@@ -8,6 +8,7 @@ mod client;
 mod download;
 mod settings;
 mod source;
+mod tls;
 
 use std::{
     fs::File,
