@@ -39,7 +39,8 @@ pub fn holding_service(state: &State, holder: Holder) -> Option<ServiceId> {
     }
 }
 
-/// Every address that the network hands out, in rising order from just after `cursor` and round again.
+/// Every address that the network hands out, in rising order from just after `cursor`
+/// and round again.
 fn round_from(network: &Network, cursor: Option<Ipv4Addr>) -> impl Iterator<Item = Ipv4Addr> {
     let mut subnets: Vec<_> = network.subnets.iter().collect();
     subnets.sort_by_key(|subnet| subnet.cidr);
@@ -113,7 +114,8 @@ impl Pass<'_> {
         fresh.or_else(inherited).ok_or_else(|| Reason::NetworkFull { network: name() })
     }
 
-    /// The next address that is neither held, claimed, resting nor in `avoid`. A picked network grows for it.
+    /// The next address that is neither held, claimed, resting nor in `avoid`. A picked
+    /// network grows for it.
     pub(crate) fn free_address(
         &mut self,
         id: NetworkId,

@@ -17,7 +17,8 @@ use muster_model::{
 use crate::Pass;
 
 impl Pass<'_> {
-    /// Adds the node or brings it up to date, and takes it to be ready. The first founds the cluster.
+    /// Adds the node or brings it up to date, and takes it to be ready. The first
+    /// founds the cluster.
     pub fn register(
         &mut self,
         id: NodeId,

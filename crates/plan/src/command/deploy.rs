@@ -177,7 +177,8 @@ impl Pass<'_> {
     }
 }
 
-/// Keeps what a file cannot know: the count of restarts, and the digest of a tag whose registry did not answer.
+/// Keeps what a file cannot know: the count of restarts, and the digest of a tag whose
+/// registry did not answer.
 fn carry_over(old: &TaskSpec, new: &mut TaskSpec) {
     new.force_update = new.force_update.max(old.force_update);
     if let (Some(old), Some(new)) = (&old.image, &mut new.image) {

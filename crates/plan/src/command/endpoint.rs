@@ -46,7 +46,8 @@ impl Reserved {
 }
 
 impl Pass<'_> {
-    /// The networks of the revisions in use, with the aliases that the current one gives, if it does.
+    /// The networks of the revisions in use, with the aliases that the current one
+    /// gives, if it does.
     pub(crate) fn networks_of(&self, service: &Service) -> BTreeMap<NetworkId, Vec<String>> {
         let others = (self.state.revisions(service.id))
             .filter(|revision| is_in_use(&self.state, service, revision.number));

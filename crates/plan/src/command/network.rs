@@ -51,7 +51,8 @@ impl Pass<'_> {
         }
     }
 
-    /// A removed network of the same name and make is brought back, since its tasks may still hold its subnets.
+    /// A removed network of the same name and make is brought back, since its tasks may
+    /// still hold its subnets.
     fn add_network(
         &mut self,
         spec: NetworkSpec,

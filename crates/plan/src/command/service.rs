@@ -172,7 +172,8 @@ impl Pass<'_> {
         number
     }
 
-    /// What an update of `old` would be rolled back to. An update that never completed is passed over.
+    /// What an update of `old` would be rolled back to. An update that never completed
+    /// is passed over.
     fn last_good(&self, old: &Service, next: RevisionNumber) -> Option<Previous> {
         let phase = self.state.rollout(old.id).map(|rollout| rollout.phase);
         let unfinished = matches!(phase, Some(RolloutPhase::Updating | RolloutPhase::Paused));

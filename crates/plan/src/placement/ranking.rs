@@ -74,7 +74,8 @@ impl Ranking {
         Self { root, paths, closed: BTreeMap::new(), filters: Vec::new() }
     }
 
-    /// Tries the node again, for the successor of a task on it. A task that is `counted` no longer is.
+    /// Tries the node again, for the successor of a task on it. A task that is
+    /// `counted` no longer is.
     pub fn reopen(&mut self, node: NodeId, counted: bool) {
         if let Some((_, count)) = self.closed.remove(&node).and_then(|at| self.filters.get_mut(at))
         {

@@ -77,7 +77,8 @@ pub fn summary(state: &State, service: &Service) -> Summary {
     }
 }
 
-/// Whether the task is more than history: it has not ended, or is the last word on a slot with no other.
+/// Whether the task is more than history: it has not ended, or is the last word on a
+/// slot with no other.
 pub fn is_current(state: &State, task: &Task) -> bool {
     let view = state.slots(task.service).get(task.slot);
     !task.has_ended()

@@ -35,7 +35,8 @@ pub enum Verdict {
     },
 }
 
-/// `since` is the leader's time from just before the command. A removed service is done once its tasks have stopped.
+/// `since` is the leader's time from just before the command. A removed service is done
+/// once its tasks have stopped.
 pub fn verdict(state: &State, id: ServiceId, since: Timestamp, now: Timestamp) -> Verdict {
     let stopping = || stopping(state, id).map(converging);
     let Some(service) = state.service(id) else { return stopping().unwrap_or(Verdict::Done) };

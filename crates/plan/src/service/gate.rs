@@ -1,6 +1,7 @@
 //! What a service's new tasks wait for in other services.
 //!
-//! Invariant: the gate orders starts. It never stops a task, nor delays the restart of one that crashed.
+//! Invariant: the gate orders starts. It never stops a task, nor delays the restart of
+//! one that crashed.
 
 use muster_model::{
     reason::Reason,

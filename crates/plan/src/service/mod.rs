@@ -88,7 +88,8 @@ impl<'p, 'r> Round<'p, 'r> {
         self.pass.state.slots(self.service.id)
     }
 
-    /// Whether the pass has room for one more slot's changes. If not, the round is marked unfinished.
+    /// Whether the pass has room for one more slot's changes. If not, the round is
+    /// marked unfinished.
     pub fn has_budget(&mut self) -> bool {
         self.cut_short |= self.pass.changes.len() >= self.limit;
         !self.cut_short

@@ -72,7 +72,8 @@ impl Draft {
         moment <= now
     }
 
-    /// As `has_come`, but a clock that was set back to before `from` ends the wait instead of stretching it.
+    /// As `has_come`, but a clock that was set back to before `from` ends the wait
+    /// instead of stretching it.
     pub fn has_waited(&mut self, from: Timestamp, until: Timestamp, now: Timestamp) -> bool {
         now < from || self.has_come(until, now)
     }
