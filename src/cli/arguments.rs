@@ -57,7 +57,7 @@ pub enum Command {
 #[derive(Debug, clap::Subcommand)]
 pub enum Request {
     /// Start a node in the background if none answers, then deploy
-    Up(deploy::Args),
+    Up(deploy::UpArgs),
     /// Create or update a stack, and wait until it is ready
     Deploy(deploy::Args),
     /// List services
@@ -160,6 +160,7 @@ mod tests {
     fn the_promised_forms_are_accepted() {
         for line in [
             "up a.yml b.yml --data-dir /d",
+            "up --node-only --data-dir /d",
             "deploy - --name s --detach --timeout 30s --prune --profile a --profile b --env-file e",
             "check a.yml --name s --json",
             "ps shop --all",
@@ -182,6 +183,8 @@ mod tests {
         for line in [
             "",
             "deploy",
+            "up",
+            "up a.yml --node-only",
             "deploy a.yml --timeout 30",
             "scale web",
             "logs web --tail many",

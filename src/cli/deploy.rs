@@ -26,15 +26,27 @@ pub struct Args {
     waiting: Waiting,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct UpArgs {
+    #[command(flatten)]
+    deploy: Args,
+    /// Deploy nothing yet, so that images and secrets can be put in the node first
+    #[arg(long, conflicts_with_all = ["Files", "prune"])]
+    node_only: bool,
+}
+
 pub async fn deploy(session: &Session, args: &Args) -> Result<(), Failure> {
     send(session, read(args)?, &args.waiting).await
 }
 
 /// An invalid file starts no node.
-pub async fn up(session: &Session, args: &Args) -> Result<(), Failure> {
-    let deployment = read(args)?;
+pub async fn up(session: &Session, args: &UpArgs) -> Result<(), Failure> {
+    let deployment = (!args.node_only).then(|| read(&args.deploy)).transpose()?;
     launch::ensure_node(&session.client).await?;
-    send(session, deployment, &args.waiting).await
+    match deployment {
+        Some(deployment) => send(session, deployment, &args.deploy.waiting).await,
+        None => Ok(()),
+    }
 }
 
 fn read(args: &Args) -> Result<Deployment, Failure> {

@@ -76,15 +76,28 @@ pub async fn run(session: &Session, args: Args) -> Result<(), Failure> {
         exact: args.raw && !io::stdout().is_terminal(),
         unfinished: None,
     };
-    let render = |record: &LogRecord| match session.json {
-        true => output::json_line(serde_json::to_string(record)),
-        false => Ok(layout.render(record)),
+    // A log may not fit in memory, so its array is written as it comes.
+    let is_array = session.json && !args.follow;
+    let mut is_open = false;
+    let render = |record: &LogRecord| {
+        if !session.json {
+            return Ok(layout.render(record));
+        }
+        let line = output::json_line(serde_json::to_string(record))?;
+        if !is_array {
+            return Ok(line);
+        }
+        let before = if std::mem::replace(&mut is_open, true) { ',' } else { '[' };
+        Ok(format!("{before}\n  {}", line.trim_end()))
     };
     let printed = tokio::select! {
         printed = print(answer, render) => printed,
         () = output::reader_left() => Ok(()),
     };
     output::raw(layout.finish().as_bytes())?;
+    if is_array {
+        output::raw(if is_open { b"\n]\n" } else { b"[]\n" })?;
+    }
     printed
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Invariant: it reaches no registry, and a second run keeps the first one's password and data.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -32,10 +32,7 @@ pub fn run(options: &Options) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let in_scratch = |name| scratch.path().join(name).display().to_string();
 
-    // Images and the secret go to a node, so it has to run before the stack that needs them.
-    let nothing = in_scratch("nothing.yaml");
-    fs::write(&nothing, "services: {}\n")?;
-    options.show("Start a node", &["up", &nothing, "--name", "counter"])?;
+    options.show("Start a node", &["up", "--node-only"])?;
 
     let web = Image::busybox("localhost/counter-web:1").layer().program("redis-cli");
     for (name, image) in
@@ -49,7 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut inspect = options.command(&["inspect", SECRET]);
     if !inspect.stdout(Stdio::null()).stderr(Stdio::null()).status()?.success() {
         let mut password = tempfile::NamedTempFile::new_in(&scratch)?;
-        std::io::Write::write_all(&mut password, random_password()?.as_bytes())?;
+        password.write_all(random_password()?.as_bytes())?;
         let path = password.path().display().to_string();
         options.show("Give Redis a password", &["secret", "create", SECRET, &path])?;
     }

@@ -1,7 +1,7 @@
 //! What tasks write: reading it, following it, and how it is kept.
 
 use muster_lab::{Signal, wait_for};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::machine::Machine;
 
@@ -24,7 +24,8 @@ fn logs_are_read_by_service_or_task_and_followed_across_a_restart() {
     let last_line = format!("I am {}\n", first.id);
     assert_eq!(machine.wait_for_log("app_talker", "I am"), format!("one\ntwo\n{last_line}"));
     assert_eq!(machine.logs(&first.id, &["--tail", "1"]), last_line);
-    assert_eq!(machine.logs("app_talker", &["--since", "2100-01-01T00:00:00Z"]), "");
+    assert_eq!(machine.json(&["logs", "app_talker"]).as_array().unwrap().len(), 3);
+    assert_eq!(machine.json(&["logs", "app_talker", "--since", "2100-01-01T00:00:00Z"]), json!([]));
     assert_eq!(machine.logs("app_talker", &["--since", "1h"]).lines().count(), 3);
     assert!(machine.run(&["logs", "app_talker"]).success().ends_with(&last_line));
     assert_eq!(machine.wait_for_log("app_grumbler", "\n"), "ünhappy \"now\"\n");

@@ -106,11 +106,9 @@ fn tasks_meet_only_on_a_network_that_they_share() {
 
 #[test]
 fn published_ports_answer_from_outside_and_from_the_machine() {
-    if !can_run(&[]) {
+    let Some(Segment { host, address, outside, outside_address, _switch }) = Segment::new() else {
         return;
-    }
-    let (switch, host, outside) = (Switch::new(), Host::new("one"), Host::new("outside"));
-    let (address, outside_address) = (switch.connect(&host), switch.connect(&outside));
+    };
     let mut machine = Machine::start_in(&host);
     machine.deploy(
         r#"
@@ -170,11 +168,9 @@ fn published_ports_answer_from_outside_and_from_the_machine() {
 
 #[test]
 fn a_task_has_a_way_out_unless_its_network_is_internal() {
-    if !can_run(&[]) {
+    let Some(Segment { host, address, outside, outside_address, _switch }) = Segment::new() else {
         return;
-    }
-    let (switch, host, outside) = (Switch::new(), Host::new("one"), Host::new("outside"));
-    let (address, outside_address) = (switch.connect(&host), switch.connect(&outside));
+    };
     outside.write("www/cgi-bin/index.cgi", WHO_PAGE);
     let _site =
         outside.spawn(shell("chmod +x www/*/*; exec busybox httpd -f -p 0.0.0.0:80 -h www"));
@@ -197,6 +193,25 @@ fn a_task_has_a_way_out_unless_its_network_is_internal() {
         assert_eq!(answer, format!("outside {address}"));
     }
     assert!(machine.fetch(&closed, &outside_address.to_string()).is_err());
+}
+
+/// A host for the node and a neighbour, on one switch.
+struct Segment {
+    host: Host,
+    address: Ipv4Addr,
+    outside: Host,
+    outside_address: Ipv4Addr,
+    _switch: Switch,
+}
+
+impl Segment {
+    fn new() -> Option<Self> {
+        can_run(&[]).then(|| {
+            let (switch, host, outside) = (Switch::new(), Host::new("one"), Host::new("outside"));
+            let (address, outside_address) = (switch.connect(&host), switch.connect(&outside));
+            Self { host, address, outside, outside_address, _switch: switch }
+        })
+    }
 }
 
 fn udp(address: &str) -> UdpSocket {
