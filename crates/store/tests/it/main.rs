@@ -3,7 +3,10 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod as_root;
+mod cluster;
 mod compaction;
 mod contract;
 mod damage;
 mod fixture;
+mod recovery;
+mod replication;
