@@ -4,32 +4,54 @@
 //! Invariant: an answer, even a refusal or "nothing changed", is held until the
 //! proposal of its pass, and with it all that it was planned on, is committed.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Instant};
 
 use muster_model::{
     assignment::TaskReport,
     command::{Command, Outcome},
-    id::NodeId,
-    node::{NodeDescription, Role},
+    id::{CommandId, NodeId},
+    node::{NodeDescription, NodeStatus, Silence, SilenceCause, Twins},
     refusal::Refusal,
     state::State,
     time::Timestamp,
+    trust::CertificateRecord,
 };
-use muster_plan::Pass;
+use muster_pki::fingerprint;
+use muster_plan::{Pass, loss};
 use muster_store::{Proposal, Term};
 use rand::Rng;
 
-use crate::timers::Timers;
+use crate::{Errand, Farewell, Liveness, ManagerError, timers::Timers};
 
 #[derive(Clone, Debug)]
 pub enum Request {
-    Command(Command),
-    Register { node: NodeId, description: Box<NodeDescription> },
-    Reports { node: NodeId, reports: Vec<TaskReport> },
+    Errand(Errand),
+    Register(Box<Registration>),
+    Reports {
+        node: NodeId,
+        reports: Vec<TaskReport>,
+    },
+    Twins {
+        node: NodeId,
+        twins: Option<Twins>,
+    },
+    /// This node has made itself the only member of the store.
+    TakeOver(NodeId),
+}
+
+/// What a node of the cluster has said of itself.
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub node: NodeId,
+    pub description: NodeDescription,
+    /// The one that it has installed.
+    pub certificate: Option<CertificateRecord>,
+    pub farewell: Option<Farewell>,
+    pub at: Instant,
 }
 
 /// Only a command's outcome has effects.
-pub type Answer = Result<Outcome, Refusal>;
+pub type Answer = Result<Outcome, ManagerError>;
 
 /// Bounds a pass whose requests change little or nothing, so that its answers are not held long.
 const REQUESTS_PER_PASS_MAX: usize = 256;
@@ -41,9 +63,12 @@ impl Request {
     /// The size of the secrets and configs that it brings.
     fn content_bytes(&self) -> usize {
         let contents = match self {
-            Self::Command(Command::Deploy(deployment)) => &deployment.contents[..],
-            Self::Command(Command::CreateContent(content)) => std::slice::from_ref(content),
-            Self::Command(_) | Self::Register { .. } | Self::Reports { .. } => &[],
+            Self::Errand(Errand::Command { command, .. }) => match command {
+                Command::Deploy(deployment) => &deployment.contents[..],
+                Command::CreateContent(content) => std::slice::from_ref(content),
+                _ => &[],
+            },
+            _ => &[],
         };
         contents.iter().map(|content| content.data.as_bytes().len()).sum()
     }
@@ -56,25 +81,50 @@ pub struct Leader<C> {
     state: State,
     timers: Timers,
     has_planned: bool,
+    liveness: Liveness,
+    /// For the next pass.
+    findings: Vec<(NodeId, Silence)>,
+    retiring: bool,
     /// One item for each proposal in flight, oldest first.
     held: VecDeque<Vec<(C, Answer)>>,
 }
 
 impl<C> Leader<C> {
     /// Takes over from `committed`. The first pass is due at once, and plans everything.
-    pub fn new(term: Term, committed: State) -> Self {
+    pub fn new(term: Term, committed: State, liveness: Liveness) -> Self {
         Self {
             term,
             state: committed,
             timers: Timers::default(),
             has_planned: false,
+            liveness,
+            findings: Vec::new(),
+            retiring: false,
             held: VecDeque::new(),
         }
     }
 
     /// When a pass is due even without a request.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        if self.has_planned { self.timers.first() } else { Some(Timestamp::default()) }
+        let due = !self.has_planned || self.retiring || !self.findings.is_empty();
+        if due { Some(Timestamp::default()) } else { self.timers.first() }
+    }
+
+    /// Whether it needs [`tick`](Self::tick). A cluster of one never judges its node.
+    pub fn watches_nodes(&self) -> bool {
+        self.state.nodes().nth(1).is_some()
+    }
+
+    /// For signs of life.
+    pub fn liveness(&mut self) -> &mut Liveness {
+        &mut self.liveness
+    }
+
+    /// Judges the nodes. To be called every [`TICK`](crate::TICK).
+    pub fn tick(&mut self, at: Instant, now: Timestamp) {
+        self.findings = self.liveness.judge(&self.state, at);
+        self.retiring =
+            self.liveness.is_settled() && loss::expired(&self.state, now).next().is_some();
     }
 
     /// Plans whatever is due, and draws from `requests` as many as one entry holds.
@@ -92,30 +142,26 @@ impl<C> Leader<C> {
             pass.wake_all();
         }
         pass.wake(self.timers.take_due(now));
-        let mut founded = self.state.cluster().is_some();
+        for (node, silence) in std::mem::take(&mut self.findings) {
+            // It fails only for a node that has left.
+            drop(pass.set_silence(node, silence));
+        }
+        if std::mem::take(&mut self.retiring) {
+            pass.retire_workers();
+        }
         let (mut answers, mut content_bytes) = (Vec::new(), 0);
         for (request, caller) in requests.into_iter().take(REQUESTS_PER_PASS_MAX) {
             content_bytes += request.content_bytes();
-            let answer = match request {
-                Request::Command(command) => pass.command(command),
-                Request::Register { node, description } => {
-                    let first_role = if founded { Role::Worker } else { Role::Manager };
-                    let role = self.state.node(node).map_or(first_role, |node| node.role);
-                    let registered = pass.register(node, role, *description);
-                    founded |= registered.is_ok();
-                    registered.map(|()| Outcome::default())
-                }
-                Request::Reports { node, reports } => {
-                    pass.reports(node, reports);
-                    Ok(Outcome::default())
-                }
-            };
+            let answer = self.take(&mut pass, request);
             answers.push((caller, answer));
             if pass.is_full() || content_bytes >= CONTENT_BYTES_PER_PASS_MAX {
                 break;
             }
         }
         self.held.push_back(answers);
+        if has_rotated(pass.state()) {
+            pass.finish_rotation();
+        }
 
         let planned = pass.finish();
         for (service, time) in planned.wake {
@@ -137,4 +183,72 @@ impl<C> Leader<C> {
     pub fn depose(self) -> impl Iterator<Item = C> {
         self.held.into_iter().flatten().map(|(caller, _)| caller)
     }
+
+    fn take(&mut self, pass: &mut Pass, request: Request) -> Answer {
+        match request {
+            Request::Errand(Errand::Command { id, command, tried_after }) => {
+                return carry_out(pass, id, command, tried_after);
+            }
+            Request::Errand(Errand::Join { node, description, certificate }) => {
+                pass.join(node, *description, certificate)?;
+            }
+            Request::Errand(Errand::Certify { node, certificate }) => {
+                pass.edit_node(node, |node| {
+                    // A rotation goes by the root of what the node is known to have installed.
+                    let root =
+                        node.certificate.map_or(certificate.root, |installed| installed.root);
+                    node.certificate = Some(CertificateRecord { root, ..certificate });
+                })?
+            }
+            Request::Register(registration) => self.register(pass, *registration)?,
+            Request::Reports { node, reports } => pass.reports(node, reports),
+            Request::Twins { node, twins } => pass.edit_node(node, |node| node.twins = twins)?,
+            Request::TakeOver(node) => pass.take_over(node)?,
+        }
+        Ok(Outcome::default())
+    }
+
+    fn register(&mut self, pass: &mut Pass, registration: Registration) -> Result<(), Refusal> {
+        let Registration { node, description, certificate, farewell, at } = registration;
+        // Alone, a node has nobody to leave its tasks to.
+        let farewell = farewell.filter(|_| pass.state().nodes().nth(1).is_some());
+        let silence = match farewell {
+            None => Silence::default(),
+            Some(Farewell::Restart) => {
+                Silence { cause: SilenceCause::Restart, ..Silence::default() }
+            }
+            Some(Farewell::Stop) => Silence::STOPPED,
+        };
+        pass.refresh(node, description, certificate, silence)?;
+        match farewell {
+            None => self.liveness.registered(node, at),
+            Some(_) => self.liveness.farewell(node, at),
+        }
+        Ok(())
+    }
+}
+
+fn carry_out(pass: &mut Pass, id: CommandId, command: Command, tried_after: Option<u64>) -> Answer {
+    if let Some(receipt) = pass.state().receipt(id) {
+        return Ok(receipt.outcome.clone());
+    }
+    if tried_after.is_some_and(|sequence| sequence < pass.state().receipts_forgotten()) {
+        return Err(ManagerError::Forgotten);
+    }
+    let before = pass.state().sequence();
+    let outcome = pass.command(command)?;
+    if pass.state().sequence() > before {
+        pass.keep_receipt(id, outcome.clone());
+    }
+    Ok(outcome)
+}
+
+/// Whether a rotation is under way, and every node that is not down has left the old root.
+fn has_rotated(state: &State) -> bool {
+    let Some(rotation) = state.trust().and_then(|trust| trust.rotation.as_ref()) else {
+        return false;
+    };
+    let root = fingerprint(&rotation.root);
+    let mut up = state.nodes().filter(|node| node.status != NodeStatus::Down).peekable();
+    up.peek().is_some() && up.all(|node| node.certificate.is_some_and(|it| it.root == root))
 }

@@ -1,16 +1,48 @@
-//! The leader's loop and its agents' sessions.
+//! A cluster's managers, and a node's dealings with them.
 //!
-//! [`Manager`] is the handle. [`Leader`] makes the loop's decisions without I/O.
+//! [`Manager`] is the handle, the same on the leader and on a follower. [`Leader`] and
+//! [`Liveness`] make the leader's decisions without I/O. A node gets its identity from
+//! [`found`], [`restore`] or [`join`], and from then on reaches the leader by its [`Uplink`].
 
+mod admission;
+mod briefing;
+mod calls;
 mod dispatcher;
+mod enrolment;
 mod error;
+mod forward;
+mod join;
 mod leader;
+mod liveness;
 mod manager;
+mod members;
+mod origin;
+mod register;
 mod session;
+mod supervisor;
+mod throttle;
 mod timers;
+mod uplink;
 mod writer;
 
-pub use error::ManagerError;
-pub use leader::{Answer, Leader, Request};
-pub use manager::Manager;
-pub use muster_store::StoreError;
+pub use briefing::{Briefing, Contact};
+pub use calls::{Denial, Errand, Farewell};
+pub use error::{ManagerError, UplinkError};
+pub use join::{Joined, Returning, join};
+pub use leader::{Answer, Leader, Registration, Request};
+pub use liveness::{Liveness, TICK};
+pub use manager::{Condition, Manager, ManagerConfig, Seat};
+pub use muster_store::{AddressBook, StoreError, read_backup, set_aside};
+pub use origin::{found, restore};
+pub use uplink::{Uplink, UplinkConfig};
+
+use muster_model::time::Timestamp;
+
+fn now() -> Timestamp {
+    std::time::SystemTime::now().into()
+}
+
+/// Nothing here leaves its data half changed, so a panic elsewhere does not spoil it.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,153 +1,257 @@
-//! The handle through which the API and agents reach a manager.
+//! The handle through which a node and its API reach a manager, leader or not.
 //!
 //! Invariant: every call ends within its deadline, with a committed result or the cause.
 
 use std::{
     collections::HashMap,
-    path::Path,
-    sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
+    io::Write,
+    net::SocketAddr,
+    ops::Deref,
+    path::PathBuf,
+    sync::{Arc, Mutex, Weak},
+    time::{Duration, Instant},
 };
 
 use muster_model::{
     command::{Command, Outcome},
-    id::NodeId,
-    node::NodeDescription,
-    state::State,
+    id::{CommandId, NodeId},
+    state::{FEATURE_VERSION, State},
+    trust::Root,
 };
-use muster_pki::SealKey;
-use muster_store::{Options, Store, StoreError};
-use muster_wire::{AgentEnd, ManagerEnd};
+use muster_pki::{Credentials, Identity, SealKey, begin_rotation, new_root};
+use muster_store::{AddressBook, Compaction, Network, Options, Start, Status, Store, StoreError};
+use muster_wire::{Client, Server, Tls};
+use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    task::AbortHandle,
     time::timeout,
 };
 
 use crate::{
-    ManagerError, Request,
-    dispatcher::{self, Outlet},
-    session,
-    writer::{self, Reply},
+    Errand, ManagerError, Request,
+    calls::Survey,
+    dispatcher::Outlet,
+    now,
+    register::Register,
+    supervisor,
+    writer::{Heard, Reply},
 };
 
 /// Requests that may wait for the loop. Beyond that their senders wait.
 const REQUESTS_WAITING_MAX: usize = 1024;
 
-/// New sessions that may wait for their first assignment. Beyond that `connect` waits.
+/// New sessions that may wait for their first assignment. Beyond that they wait to open.
 const SESSIONS_WAITING_MAX: usize = 64;
 
 /// For a store that neither answers nor fails. A known failure is reported at once.
-const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+pub(crate) const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 
+const SURVEY_DEADLINE: Duration = Duration::from_millis(500);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
 
+pub struct ManagerConfig {
+    /// The store's directory: as [`found`](crate::found) or [`restore`](crate::restore) made
+    /// it, or on a node that has joined or was promoted, empty until the leader fills it.
+    pub dir: PathBuf,
+    /// Seals the store.
+    pub data_key: SealKey,
+    /// The node's current ones. They name it, and may have expired.
+    pub credentials: watch::Receiver<Credentials>,
+    pub server: Server,
+    pub client: Client,
+    /// With any addresses of other managers that the node remembers.
+    pub book: AddressBook,
+    pub advertise: Option<SocketAddr>,
+    /// Becomes the only manager, with all that its log holds.
+    pub force_new_cluster: bool,
+}
+
+impl ManagerConfig {
+    /// For the node that founded or restored `dir`, with a server that does not listen yet.
+    pub fn new(dir: impl Into<PathBuf>, identity: &Identity) -> Result<Self, ManagerError> {
+        let tls = Tls::new(&identity.credentials);
+        let tls = tls.map_err(|error| ManagerError::Crashed(error.to_string()))?;
+        Ok(Self {
+            dir: dir.into(),
+            data_key: identity.data_key.clone().ok_or(ManagerError::NotManager)?,
+            credentials: watch::channel(identity.credentials.clone()).1,
+            server: Server::new(tls.clone()),
+            client: Client::new(tls),
+            book: AddressBook::default(),
+            advertise: None,
+            force_new_cluster: false,
+        })
+    }
+}
+
+/// How the managers stand.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub leader: Option<NodeId>,
+    /// As the leader sees them, if it answers. A manager that has only just joined has no seat yet.
+    pub seats: Vec<Seat>,
+    /// Why there is no leader.
+    pub trouble: Option<StoreError>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    pub node: NodeId,
+    /// False while it catches up.
+    pub voter: bool,
+    pub reachable: bool,
+}
+
+/// It runs until [`shutdown`](Self::shutdown), or until it fails.
 #[derive(Clone)]
-pub struct Manager {
-    store: Store,
+pub struct Manager(Arc<Parts>);
+
+pub struct Parts {
+    pub(crate) node: NodeId,
+    pub(crate) store: Store,
+    pub(crate) client: Client,
+    pub(crate) book: AddressBook,
+    pub(crate) credentials: watch::Receiver<Credentials>,
+    pub(crate) heard: Heard,
+    pub(crate) register: Mutex<Register>,
+    pub(crate) dispatcher: mpsc::Sender<(NodeId, Weak<Outlet>)>,
+    /// Signals a change in the managers, the roots or the unlock key, or a removal.
+    pub(crate) roster: watch::Sender<()>,
+    /// Held while Raft's members and the nodes' roles may disagree on purpose.
+    pub(crate) reseating: tokio::sync::Mutex<()>,
+    pub(crate) stop: watch::Sender<bool>,
     requests: mpsc::Sender<(Request, Reply)>,
-    sessions: Arc<Mutex<HashMap<NodeId, AbortHandle>>>,
-    dispatcher: mpsc::Sender<(NodeId, Weak<Outlet>)>,
-    stop: watch::Sender<bool>,
     /// Why it ended, once its files are closed.
     ended: watch::Receiver<Option<ManagerError>>,
 }
 
-/// The key that seals the store, kept beside its files.
-fn data_key(dir: &Path) -> Result<SealKey, StoreError> {
-    use std::{fs, io, io::Write, os::unix::fs::OpenOptionsExt};
-    let path = dir.join("key");
-    let load = || {
-        if !path.try_exists()? {
-            fs::create_dir_all(dir)?;
-            let mut file =
-                fs::File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-            file.write_all(SealKey::generate().as_bytes())?;
-            file.sync_all()?;
-        }
-        SealKey::from_bytes(&fs::read(&path)?).map_err(io::Error::other)
-    };
-    load().map_err(|cause| StoreError::Disk { path: path.clone(), cause: cause.into() })
+impl Deref for Manager {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
 }
 
 impl Manager {
-    /// Opens or founds the store in `dir`, a directory of its own, and starts to lead.
-    pub async fn open(dir: &Path, node: NodeId) -> Result<Self, ManagerError> {
-        let store = Store::open(Options::new(dir, node, data_key(dir)?)).await?;
+    /// Opens the store, answers the managers' calls on the server, and sets whom that admits.
+    /// It does not wait for a quorum.
+    pub async fn open(config: ManagerConfig) -> Result<Self, ManagerError> {
+        let ManagerConfig { dir, data_key, credentials, server, client, book, advertise, .. } =
+            config;
+        let node = credentials.borrow().certified()?.subject.node;
+        let network = Network {
+            server: server.clone(),
+            client: client.clone(),
+            book: book.clone(),
+            advertise: advertise.map(|address| address.to_string()),
+        };
+        let store = Store::open(Options {
+            dir,
+            node,
+            key: data_key,
+            start: if config.force_new_cluster { Start::ForceNewCluster } else { Start::Join },
+            compaction: Compaction::default(),
+            network: Some(network),
+        })
+        .await?;
         let (requests, queue) = mpsc::channel(REQUESTS_WAITING_MAX);
         let (dispatcher, outlets) = mpsc::channel(SESSIONS_WAITING_MAX);
         let (end, ended) = watch::channel(None);
-        let manager = Self {
-            store: store.clone(),
-            requests,
-            sessions: Arc::default(),
+        let manager = Self(Arc::new(Parts {
+            node,
+            store,
+            client,
+            book,
+            credentials,
+            heard: Arc::new(Mutex::new(HashMap::<NodeId, Instant>::new())),
+            register: Mutex::default(),
             dispatcher,
+            roster: watch::Sender::new(()),
+            reseating: tokio::sync::Mutex::new(()),
             stop: watch::Sender::new(false),
+            requests,
             ended,
-        };
-        let writer = tokio::spawn(writer::run(store.clone(), queue, manager.stop.subscribe()));
-        let mut dispatcher = tokio::spawn(dispatcher::run(store.clone(), outlets));
-        tokio::spawn(async move {
-            let ended = tokio::select! {
-                ended = writer => ended,
-                Err(panic) = &mut dispatcher => Err(panic),
-            };
-            let cause =
-                ended.map_or_else(|panic| ManagerError::Crashed(panic.to_string()), Into::into);
-            dispatcher.abort();
-            store.shutdown().await;
-            end.send_replace(Some(cause));
-        });
+        }));
+        if let Err(cause) = check_version(&manager.state()) {
+            manager.store.shutdown().await;
+            return Err(cause);
+        }
+        supervisor::start(&manager, server, queue, outlets, end);
+        if config.force_new_cluster
+            && let Err(cause) = manager.submit(Request::TakeOver(node)).await
+        {
+            manager.shutdown().await;
+            return Err(cause);
+        }
         Ok(manager)
     }
 
-    /// Once this returns, [`read`](Self::read) and [`watch`](Self::watch) show the result.
+    /// Has the leader carry the command out, once, riding out an election. When this
+    /// returns, [`read`](Self::read) and [`watch`](Self::watch) show the result.
     pub async fn execute(&self, command: Command) -> Result<Outcome, ManagerError> {
-        self.submit(Request::Command(command)).await
+        let id = CommandId::from_bits(rand::random());
+        self.run(Errand::Command { id, command, tried_after: None }).await
     }
 
-    /// The state with every acknowledged change, after confirming that this manager leads.
+    /// The state with every acknowledged change, confirmed by a quorum.
     pub async fn read(&self) -> Result<State, ManagerError> {
-        in_time(async { Ok(self.store.read().await?) }).await
+        self.store.read().await.map_err(|cause| self.name_the_missing(cause.into()))
     }
 
-    /// The last state known to be committed. It stays readable while the store is failing.
+    /// The last state known to be committed. It stays readable without a quorum.
     pub fn watch(&self) -> watch::Receiver<State> {
         self.store.watch()
     }
 
-    /// Registers a node and opens its session, which ends any earlier one.
-    ///
-    /// The session also ends when this manager stops leading or cannot store a
-    /// report. The agent then connects again, and repeats what was not confirmed.
-    pub async fn connect(
-        &self,
-        node: NodeId,
-        description: NodeDescription,
-    ) -> Result<AgentEnd, ManagerError> {
-        self.submit(Request::Register { node, description: Box::new(description) }).await?;
-        let Ok(dispatch) = self.dispatcher.reserve().await else { return Err(self.ended().await) };
-        let (agent, ManagerEnd { assign, deliveries }) = muster_wire::session();
-        let outlet = Arc::new(assign);
-        // Under the lock, so that of two sessions the one that stays is the one that is fed.
-        let mut sessions = self.sessions.lock().unwrap_or_else(PoisonError::into_inner);
-        dispatch.send((node, Arc::downgrade(&outlet)));
-        let session = tokio::spawn(session::serve(
-            self.clone(),
-            self.store.clone(),
-            node,
-            outlet,
-            deliveries,
-        ));
-        sessions.retain(|_, session| !session.is_finished());
-        if let Some(earlier) = sessions.insert(node, session.abort_handle()) {
-            earlier.abort();
+    /// The leader that this manager hears from now, which may be itself.
+    pub fn leader(&self) -> Option<NodeId> {
+        match self.status() {
+            Status::Leading(_) => Some(self.node),
+            Status::Following { leader, .. } => Some(leader),
+            Status::Unavailable(_) | Status::Stopped(_) => None,
         }
-        Ok(agent)
     }
 
-    /// Answers what is in flight, ends the sessions and closes the store, for every
-    /// handle. It stops waiting at a deadline: all that was acknowledged is on disk anyway.
+    pub async fn condition(&self) -> Condition {
+        let (leader, status) = (self.leader(), self.status());
+        let surveyed = match leader.filter(|it| *it != self.node).and_then(|it| self.target(it)) {
+            Some(target) => self.client.call::<Survey>(&target, &(), SURVEY_DEADLINE).await.ok(),
+            None => None,
+        };
+        let seats = surveyed.unwrap_or_else(|| self.seats());
+        Condition { leader, seats, trouble: leader.is_none().then(|| status.refusal()) }
+    }
+
+    /// Begins to move every node to `root`, or to a new one. The state's trust shows when that is done.
+    pub async fn rotate_root(&self, root: Option<Root>) -> Result<Outcome, ManagerError> {
+        let state = self.read().await?;
+        let trust = state.trust().ok_or(StoreError::Unfilled)?;
+        let root = root.map_or_else(|| new_root(now()), Ok)?;
+        let own = self.credentials.borrow().clone();
+        let rotation = begin_rotation(trust, Some(&own), root).await?;
+        self.execute(Command::RotateRoot(Box::new(rotation))).await
+    }
+
+    /// Writes all that was acknowledged before the call to `to`, sealed with `key`.
+    pub async fn backup<W>(&self, key: SealKey, to: W) -> Result<W, ManagerError>
+    where
+        W: Write + Send + 'static,
+    {
+        let state = self.read().await?;
+        let write = move || muster_store::write_backup(&state, &key, to);
+        let written = tokio::task::spawn_blocking(write).await.map_err(std::io::Error::other);
+        written.flatten().map_err(|cause| ManagerError::Backup(cause.to_string()))
+    }
+
+    /// On the leader, has `to` lead, or else the best placed of the others. Returns the new leader.
+    pub async fn hand_over(&self, to: Option<NodeId>) -> Result<NodeId, ManagerError> {
+        Ok(self.store.hand_over(to).await?)
+    }
+
+    /// Answers what is in flight, ends the sessions, hands over if it leads, and closes the
+    /// store, for every handle. The server must still be serving. It stops waiting at a
+    /// deadline: all that was acknowledged is on disk anyway.
     pub async fn shutdown(&self) {
         self.stop.send_replace(true);
         if timeout(SHUTDOWN_DEADLINE, self.ended()).await.is_err() {
@@ -163,28 +267,45 @@ impl Manager {
         }
     }
 
+    pub(crate) fn state(&self) -> State {
+        self.store.watch().borrow().clone()
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.store.status().borrow().clone()
+    }
+
+    pub(crate) fn seats(&self) -> Vec<Seat> {
+        let members = self.store.members().into_iter();
+        members.map(|it| Seat { node: it.node, voter: it.voter, reachable: it.reachable }).collect()
+    }
+
+    /// Gives a request to this manager's own loop.
     pub(crate) async fn submit(&self, request: Request) -> Result<Outcome, ManagerError> {
         let (reply, answer) = oneshot::channel();
-        in_time(async {
+        let call = async {
             // A loop that has ended drops the reply, here or in its queue.
             drop(self.requests.send((request, reply)).await);
             match answer.await {
                 Ok(answer) => answer,
                 Err(_) => Err(self.ended().await),
             }
-        })
-        .await
+        };
+        timeout(REQUEST_DEADLINE, call)
+            .await
+            .unwrap_or(Err(ManagerError::Stalled(REQUEST_DEADLINE)))
     }
 
-    async fn ended(&self) -> ManagerError {
+    pub(crate) async fn ended(&self) -> ManagerError {
         let mut ended = self.ended.clone();
         let cause = ended.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
         cause.unwrap_or(StoreError::Closed.into())
     }
 }
 
-async fn in_time<T>(
-    call: impl Future<Output = Result<T, ManagerError>>,
-) -> Result<T, ManagerError> {
-    timeout(REQUEST_DEADLINE, call).await.unwrap_or(Err(ManagerError::Stalled(REQUEST_DEADLINE)))
+pub(crate) fn check_version(state: &State) -> Result<(), ManagerError> {
+    match state.cluster().map(|cluster| cluster.feature_version) {
+        Some(version) if version > FEATURE_VERSION => Err(ManagerError::NewerCluster(version)),
+        _ => Ok(()),
+    }
 }

@@ -1,44 +1,220 @@
-//! One agent's session: its reports go to the loop, and it lasts no longer than the term.
+//! The leader's side of one node's session, which lasts no longer than the term.
 //!
-//! Invariant: a batch of reports is confirmed only once it is committed. One that
-//! cannot be stored ends the session, so the agent knows to send it again.
+//! Invariant: a session is for the node that its certificate names. A batch of reports is
+//! confirmed only once it is committed, and one that cannot be stored ends the session,
+//! so the agent knows to send it again.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
-use muster_model::id::NodeId;
-use muster_store::{Status, Store};
-use muster_wire::Delivery;
-use tokio::sync::mpsc;
+use muster_model::{id::NodeId, node::NodeDescription, time::Span, trust::CertificateRecord};
+use muster_pki::{Certified, trusted_roots};
+use muster_store::{Status, StoreError, Term};
+use muster_wire::{
+    AgentEnd, Delivery, Down, ManagerEnd, Notes, Peer, Receiver, Route, Sender, Server, Up,
+    WireError, pump_to_agent,
+};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{sleep, timeout},
+};
 
-use crate::{Manager, ManagerError, Request, dispatcher::Outlet, writer::deposed};
+use crate::{
+    Briefing, Contact, Denial, Manager, ManagerError, Registration, Request,
+    briefing::issuer,
+    calls::{Hello, Locate, Notice, Session, Whereabouts},
+    lock,
+    register::Process,
+    throttle::Throttle,
+    writer::deposed,
+};
 
-/// The dispatcher reaches `outlet` only for as long as this holds it.
-pub(crate) async fn serve(
+pub(crate) const HEARTBEAT: Span = Span::from_secs(1);
+
+const HELLO_DEADLINE: Duration = Duration::from_secs(10);
+
+/// Each registration costs a whole assignment.
+const REGISTRATIONS_AT_ONCE: u32 = 10;
+const REGISTRATION_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The node's end of a session, and of its side channel.
+pub(crate) struct Opened {
+    pub agent: AgentEnd,
+    pub notes: Notes<Notice, Hello>,
+}
+
+pub(crate) fn routes(manager: &Manager, server: &Server) -> [Route; 2] {
+    let (locating, serving) = (manager.clone(), manager.clone());
+    let throttle = Mutex::new(Throttle::new(REGISTRATIONS_AT_ONCE, REGISTRATION_INTERVAL));
+    let locate = server.handle::<Locate, _>(move |_, ()| std::future::ready(locating.locate()));
+    let session = server.stream::<Session, _>(move |peer, from, to| {
+        let allowed = lock(&throttle).allow(peer.node, Instant::now());
+        carry(serving.clone(), peer, allowed, from, to)
+    });
+    [locate, session]
+}
+
+async fn carry(
     manager: Manager,
-    store: Store,
-    node: NodeId,
-    outlet: Arc<Outlet>,
-    deliveries: mpsc::Receiver<Delivery>,
-) {
-    let Status::Leading(term) = *store.status().borrow() else { return };
-    let ended = tokio::select! {
-        cause = deposed(&store, term) => Err(cause.into()),
-        ended = take_reports(&manager, node, deliveries) => ended,
-        () = outlet.closed() => Ok(()),
+    peer: Peer,
+    allowed: bool,
+    mut from: Receiver<Up<Hello>>,
+    to: Sender<Down<Notice>>,
+) -> Result<(), WireError> {
+    let first = timeout(HELLO_DEADLINE, from.one()).await;
+    let Up::Note(hello) = first.map_err(|_| WireError::TimedOut(HELLO_DEADLINE))?? else {
+        return Err(WireError::Unreadable("a session opens with a hello".into()));
     };
-    if let Err(cause) = ended {
-        tracing::debug!("the session of node {node} has ended: {cause}");
+    let (farewell, machine) = (hello.farewell, peer.address.ip().to_string());
+    let opened = match allowed {
+        true => manager.open_session(peer.node, machine, hello).await,
+        false => Err(Denial::Busy),
+    };
+    match opened {
+        Ok(Opened { agent, notes }) => {
+            to.send(&Down::Note(Notice::Welcome(farewell))).await?;
+            let period = watch::channel(HEARTBEAT).1;
+            pump_to_agent(agent, from, to, notes, period, || manager.heard(peer.node)).await
+        }
+        Err(denial) => to.send(&Down::Note(Notice::Denied(denial))).await,
     }
 }
 
-async fn take_reports(
-    manager: &Manager,
-    node: NodeId,
-    mut deliveries: mpsc::Receiver<Delivery>,
-) -> Result<(), ManagerError> {
-    while let Some(Delivery { reports, stored }) = deliveries.recv().await {
-        manager.submit(Request::Reports { node, reports }).await?;
-        let _ = stored.send(());
+impl Manager {
+    /// On the leader, a session for its own node with no side channel and no heartbeats,
+    /// which is enough in a cluster of one. Otherwise use an [`Uplink`](crate::Uplink).
+    pub async fn connect(&self, description: NodeDescription) -> Result<AgentEnd, Denial> {
+        let machine = description.hostname.clone();
+        let hello = Hello { instance: 0, description, chain: Vec::new(), farewell: None };
+        Ok(self.open_session(self.node, machine, hello).await?.agent)
     }
-    Ok(())
+
+    pub(crate) fn heard(&self, node: NodeId) {
+        lock(&self.heard).insert(node, Instant::now());
+    }
+
+    pub(crate) fn locate(&self) -> Result<Whereabouts, Denial> {
+        match self.status() {
+            Status::Leading(_) if !*self.stop.borrow() => Ok(Whereabouts::Leading(self.node)),
+            Status::Following { leader, .. } => {
+                let address = self.book.get(leader).and_then(|address| address.parse().ok());
+                Ok(Whereabouts::Following(Contact { node: leader, address }))
+            }
+            status => Err(ManagerError::Store(status.refusal()).into()),
+        }
+    }
+
+    /// Registers a node and opens its session, which ends any earlier one.
+    pub(crate) async fn open_session(
+        &self,
+        node: NodeId,
+        machine: String,
+        hello: Hello,
+    ) -> Result<Opened, Denial> {
+        let term = match self.status() {
+            Status::Leading(term) => term,
+            status => return Err(ManagerError::Store(status.refusal()).into()),
+        };
+        if self.state().node(node).is_none() && self.read().await?.node(node).is_none() {
+            return Err(Denial::Removed);
+        }
+        let process = Process { instance: hello.instance, machine };
+        let voided = lock(&self.register).enter(node, process, Instant::now())?;
+        let (agent, ManagerEnd { assign, deliveries }) = muster_wire::session();
+        let outlet = Arc::new(assign);
+        let mut voided = Box::pin(voided);
+        let open = async {
+            self.greet(node, hello).await?;
+            self.dispatcher.reserve().await.map_err(|_| ManagerError::Store(StoreError::Closed))
+        };
+        tokio::select! {
+            biased;
+            // So that of two sessions, the one that stays is the one that is fed.
+            _ = &mut voided => return Err(Denial::Busy),
+            permit = open => permit?.send((node, Arc::downgrade(&outlet))),
+        }
+
+        let ((incoming, hellos), (notices, outgoing)) = (mpsc::channel(1), mpsc::channel(1));
+        let manager = self.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = voided => {}
+                () = outlet.closed() => {}
+                Err(cause) = manager.serve(node, term, deliveries, hellos, notices) => {
+                    tracing::debug!("the session of node {node} has ended: {cause}");
+                }
+            }
+        });
+        Ok(Opened { agent, notes: Notes { outgoing, incoming } })
+    }
+
+    async fn serve(
+        &self,
+        node: NodeId,
+        term: Term,
+        mut deliveries: mpsc::Receiver<Delivery>,
+        mut hellos: mpsc::Receiver<Hello>,
+        notices: mpsc::Sender<Notice>,
+    ) -> Result<(), ManagerError> {
+        let report = async {
+            while let Some(Delivery { reports, stored }) = deliveries.recv().await {
+                self.submit(Request::Reports { node, reports }).await?;
+                let _ = stored.send(());
+            }
+            Ok(())
+        };
+        let refresh = async {
+            while let Some(hello) = hellos.recv().await {
+                let farewell = hello.farewell;
+                self.greet(node, hello).await?;
+                drop(notices.send(Notice::Welcome(farewell)).await);
+            }
+            Ok(())
+        };
+        let over = async { Err::<(), _>(deposed(&self.store, term).await.into()) };
+        let stopped = async {
+            drop(self.stop.subscribe().wait_for(|stop| *stop).await);
+            Err::<(), _>(StoreError::Closed.into())
+        };
+        tokio::try_join!(report, refresh, over, stopped, self.inform(node, &notices)).map(drop)
+    }
+
+    /// Sends each new briefing, and a pulse when there is none.
+    async fn inform(&self, node: NodeId, to: &mpsc::Sender<Notice>) -> Result<(), ManagerError> {
+        let (mut roster, mut briefed) = (self.roster.subscribe(), None);
+        roster.mark_changed();
+        while !to.is_closed() {
+            let changed = tokio::select! {
+                _ = roster.changed() => true,
+                () = sleep(HEARTBEAT.duration()) => false,
+            };
+            // Removing the node has voided this session.
+            let Some(known) = self.state().node(node).cloned() else { break };
+            let briefing = changed.then(|| Briefing::of(&self.state(), known.role));
+            let notice = match briefing.filter(|new| briefed.as_ref() != Some(new)) {
+                Some(new) => Notice::Briefing(briefed.insert(new).clone()),
+                None => Notice::Pulse,
+            };
+            drop(to.send(notice).await);
+            let twins = lock(&self.register).twins(node, Instant::now());
+            if twins != known.twins {
+                self.submit(Request::Twins { node, twins }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn greet(&self, node: NodeId, hello: Hello) -> Result<(), ManagerError> {
+        let Hello { description, chain, farewell, .. } = hello;
+        let roots = self.state().trust().map(|trust| trusted_roots(trust)).unwrap_or_default();
+        let certified = Certified::read(&chain).ok().filter(|it| it.subject.node == node);
+        let certificate = certified.zip(issuer(&chain, &roots)).map(|(it, root)| {
+            CertificateRecord { key: it.key, root, role: it.subject.role, expires: it.expires }
+        });
+        let at = Instant::now();
+        let registration = Registration { node, description, certificate, farewell, at };
+        self.submit(Request::Register(Box::new(registration))).await.map(drop)
+    }
 }

@@ -5,22 +5,26 @@
 //! it is acknowledged, and planning starts again from the committed state.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     future::pending,
     iter,
-    time::{Duration, SystemTime},
+    sync::{Arc, Mutex},
+    time::{self, Duration},
 };
 
-use muster_model::{command::Outcome, time::Timestamp};
+use muster_model::{command::Outcome, id::NodeId, time::Timestamp};
 use muster_store::{Pending, Status, Store, StoreError, Term};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Leader, ManagerError, Request};
+use crate::{Leader, Liveness, ManagerError, Request, TICK, lock, now};
 
 pub(crate) type Reply = oneshot::Sender<Result<Outcome, ManagerError>>;
+/// Each node's newest heartbeat since the last tick. They bypass the queue, so a
+/// backlog there is not taken for silence.
+pub(crate) type Heard = Arc<Mutex<HashMap<NodeId, time::Instant>>>;
 type Queue = mpsc::Receiver<(Request, Reply)>;
 
 /// Entries planned ahead of the disk. Beyond that, requests gather into larger entries.
@@ -36,14 +40,21 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) async fn run(
     store: Store,
     mut queue: Queue,
+    heard: Heard,
     mut stop: watch::Receiver<bool>,
 ) -> StoreError {
     let mut status = store.status();
+    let mut predecessor = None;
     loop {
         let current = status.borrow_and_update().clone();
         let cause = match current {
-            Status::Leading(term) => lead(&store, term, &mut queue, &mut stop).await,
-            Status::Following { .. } => StoreError::NotLeader,
+            Status::Leading(term) => {
+                lead(&store, term, predecessor.take(), &mut queue, &heard, &mut stop).await
+            }
+            Status::Following { leader, .. } => {
+                predecessor = Some(leader);
+                StoreError::NotLeader
+            }
             Status::Unavailable(cause) => cause,
             Status::Stopped(cause) => return cause,
         };
@@ -67,10 +78,19 @@ pub(crate) async fn run(
 async fn lead(
     store: &Store,
     term: Term,
+    predecessor: Option<NodeId>,
     queue: &mut Queue,
+    heard: &Heard,
     stop: &mut watch::Receiver<bool>,
 ) -> StoreError {
-    let mut leader = Leader::<Reply>::new(term, store.watch().borrow().clone());
+    let last_message = || {
+        let member = store.members().into_iter().find(|it| Some(it.node) == predecessor)?;
+        Some((member.node, member.heard?))
+    };
+    let state = store.watch().borrow().clone();
+    let liveness = Liveness::new(&state, time::Instant::now(), last_message());
+    let mut leader = Leader::<Reply>::new(term, state, liveness);
+    let mut tick = Instant::now();
     let mut in_flight = VecDeque::new();
     let mut deposed = std::pin::pin!(deposed(store, term));
     let mut stopping = false;
@@ -81,12 +101,22 @@ async fn lead(
         let may_plan = !stopping && in_flight.len() < IN_FLIGHT_MAX;
         let first = tokio::select! {
             biased;
+            () = sleep_until(tick), if leader.watches_nodes() => {
+                let liveness = leader.liveness();
+                lock(heard).drain().for_each(|(node, at)| liveness.heard(node, at));
+                if !liveness.is_settled() && let Some((node, at)) = last_message() {
+                    liveness.glimpsed(node, at);
+                }
+                leader.tick(time::Instant::now(), now());
+                tick = Instant::now() + TICK;
+                continue;
+            }
             result = oldest(&mut in_flight) => {
                 if let Err(cause) = result {
                     break cause;
                 }
                 for (reply, answer) in leader.committed() {
-                    drop(reply.send(answer.map_err(ManagerError::Refused)));
+                    drop(reply.send(answer));
                 }
                 continue;
             }
@@ -107,8 +137,13 @@ async fn lead(
             Err(cause) => break cause,
         }
     };
+    // The failure of one proposal does not show that those behind it have failed.
+    let doubt = match &cause {
+        StoreError::InDoubt(_) => cause.clone(),
+        cause => StoreError::InDoubt(Arc::new(cause.clone())),
+    };
     for reply in leader.depose() {
-        drop(reply.send(Err(cause.clone().into())));
+        drop(reply.send(Err(doubt.clone().into())));
     }
     cause
 }
@@ -138,9 +173,4 @@ async fn due(time: Option<Timestamp>) {
     {
         sleep(time.since(now).duration().min(SLEEP_MAX)).await;
     }
-}
-
-fn now() -> Timestamp {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Timestamp::from_unix_nanos(i64::try_from(since_epoch.as_nanos()).unwrap_or(i64::MAX))
 }

@@ -9,7 +9,8 @@ use muster_model::{
     cluster::Removal,
     command::{Action, Effect, NodeChange, ObjectRef, Outcome},
     id::NodeId,
-    node::{Node, NodeDescription, NodeStatus, Role},
+    name::NodeName,
+    node::{Node, NodeDescription, NodeStatus, Role, Silence},
     reason::{Filter, Reason},
     refusal::Refusal,
     spec::RestartCondition,
@@ -36,24 +37,47 @@ impl Pass<'_> {
         self.attempt(|pass| {
             let role = pass.state.node(id).map_or(certificate.role, |node| node.role);
             pass.check_release(&description)?;
-            let namesake = pass.state.node_named(description.name.as_str());
-            if let Some(old) = namesake.filter(|old| old.id != id).cloned() {
-                let name = old.description.name.clone();
-                return Err(match (old.status, old.role) {
-                    (NodeStatus::Ready | NodeStatus::Suspect, _) => Refusal::NodeNameTaken(name),
-                    (_, Role::Manager) => Refusal::NodeNameHeld(name, "a manager"),
-                    _ if loss::is_awaited(&pass.state, old.id) => {
-                        Refusal::NodeNameHeld(name, "a task waits for it")
-                    }
-                    _ => {
-                        pass.expel(&old);
-                        return pass.join(id, description, certificate);
-                    }
-                });
-            }
+            pass.claim_name(id, &description.name)?;
             pass.register(id, role, description)?;
             pass.edit_node(id, |node| node.certificate = Some(certificate))
         })
+    }
+
+    /// Stores what a node of the cluster says of itself, its name included.
+    pub fn refresh(
+        &mut self,
+        id: NodeId,
+        description: NodeDescription,
+        certificate: Option<CertificateRecord>,
+        silence: Silence,
+    ) -> Result<(), Refusal> {
+        self.stored_node(id)?;
+        self.claim_name(id, &description.name)?;
+        self.edit_node(id, |node| {
+            (node.description, node.certificate) = (description, certificate.or(node.certificate));
+            (node.silence, node.status) = (silence, silence.status());
+        })?;
+        self.raise_feature_version();
+        Ok(())
+    }
+
+    fn claim_name(&mut self, id: NodeId, name: &NodeName) -> Result<(), Refusal> {
+        let Some(old) = self.state.node_named(name.as_str()).filter(|old| old.id != id).cloned()
+        else {
+            return Ok(());
+        };
+        let name = old.description.name.clone();
+        match (old.status, old.role) {
+            (NodeStatus::Ready | NodeStatus::Suspect, _) => Err(Refusal::NodeNameTaken(name)),
+            (_, Role::Manager) => Err(Refusal::NodeNameHeld(name, "a manager")),
+            _ if loss::is_awaited(&self.state, old.id) => {
+                Err(Refusal::NodeNameHeld(name, "a task waits for it"))
+            }
+            _ => {
+                self.expel(&old);
+                Ok(())
+            }
+        }
     }
 
     /// Removes the workers that have been down for too long.

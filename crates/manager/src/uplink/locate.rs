@@ -1,0 +1,88 @@
+//! Finds the leader.
+//!
+//! Invariant: only a manager's word that it leads itself counts. All are asked at once,
+//! so one that is dead, or that names a dead leader, delays nothing.
+
+use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use muster_model::id::NodeId;
+use muster_wire::{Expect, Target};
+use tokio::time::{Instant, timeout_at};
+
+use super::Uplink;
+use crate::{
+    Denial, Manager, UplinkError,
+    calls::{Locate, Whereabouts},
+    lock,
+};
+
+const ANSWER_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Once one manager has answered, how long the others get. Asking again is better than
+/// waiting for a dead one while a new leader is elected.
+const STRAGGLER_DEADLINE: Duration = Duration::from_millis(500);
+
+pub(super) enum Found {
+    Here(Manager),
+    At(NodeId, Target),
+}
+
+impl Found {
+    pub fn node(&self) -> NodeId {
+        match self {
+            Self::Here(manager) => manager.node,
+            Self::At(node, _) => *node,
+        }
+    }
+}
+
+impl Uplink {
+    pub(super) async fn locate(&self) -> Result<Found, UplinkError> {
+        let mut addresses: BTreeSet<_> = lock(&self.0.seeds).iter().copied().collect();
+        addresses.extend(self.0.briefing.borrow().iter().flat_map(|briefing| briefing.addresses()));
+        let mut failure = UplinkError::NoAddress;
+        let local = self.0.local.borrow().clone();
+        if let Some(manager) = local {
+            addresses.extend(manager.book.all().values().flat_map(|it| it.parse::<SocketAddr>()));
+            failure = match manager.locate() {
+                Ok(Whereabouts::Leading(_)) => return Ok(Found::Here(manager)),
+                Ok(Whereabouts::Following(_)) => unreached(),
+                Err(denial) => denial.into(),
+            };
+        }
+
+        let ask = |address: SocketAddr| async move {
+            let target = Target::new(address, Expect::AnyManager);
+            let answer = self.0.client.call::<Locate>(&target, &(), ANSWER_DEADLINE).await;
+            (target, answer)
+        };
+        let mut answers: FuturesUnordered<_> = addresses.iter().copied().map(ask).collect();
+        let mut deadline = Instant::now() + 2 * ANSWER_DEADLINE;
+        while let Ok(Some((target, answer))) = timeout_at(deadline, answers.next()).await {
+            let error = match answer {
+                Ok(Ok(Whereabouts::Leading(node))) => return Ok(Found::At(node, target)),
+                Ok(Ok(Whereabouts::Following(leader))) => {
+                    answers.extend(leader.address.filter(|it| addresses.insert(*it)).map(ask));
+                    unreached()
+                }
+                Ok(Err(denial)) => denial.into(),
+                Err(error) => error.into(),
+            };
+            if matches!(error, UplinkError::Denied(_)) {
+                deadline = deadline.min(Instant::now() + STRAGGLER_DEADLINE);
+            }
+            // An address may have passed to another cluster, so a manager of this one says more.
+            failure = match (&failure, &error) {
+                (UplinkError::Denied(_), UplinkError::Wire(_)) => failure,
+                (UplinkError::Wire(_), UplinkError::Denied(_)) => error,
+                _ => failure.or(error),
+            };
+        }
+        Err(failure)
+    }
+}
+
+fn unreached() -> UplinkError {
+    Denial::Unavailable("the managers name a leader that this node cannot reach".into()).into()
+}
