@@ -14,9 +14,10 @@ use crate::cli::{Arguments, Command};
 fn main() -> ExitCode {
     let Arguments { command, options } = Arguments::parse();
     match command {
-        Command::Serve(_) | Command::Down(_) if let Err(code) = options.check_local() => code,
+        Command::Serve(_) | Command::Down(_) | Command::Restore(_) if let Err(code) = options.check_local() => code,
         Command::Serve(arguments) => node::serve(*arguments),
         Command::Down(arguments) => node::down(arguments),
+        Command::Restore(arguments) => node::restore(arguments),
         Command::Helper(arguments) => node::helper(arguments),
         Command::Check(files) => cli::check(&files, &options),
         Command::Client(request) => cli::run(request, &options),

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use super::{
-    change, content, deploy, failure::Failure, image, logs, network, stack::Files, target::Target,
-    volume, wait::Waiting,
+    backup, change, cluster, content, deploy, failure::Failure, image, lock, logs, network, nodes,
+    stack::Files, target::Target, volume, wait::Waiting,
 };
 use crate::node;
 
@@ -23,6 +23,9 @@ pub struct Options {
     /// Print the result as JSON
     #[arg(long, global = true, display_order = 900)]
     pub json: bool,
+    /// List from the last known state, which needs no quorum and may be out of date
+    #[arg(long, global = true, display_order = 901)]
+    pub stale: bool,
     #[command(flatten)]
     pub target: Target,
 }
@@ -30,8 +33,7 @@ pub struct Options {
 impl Options {
     /// Ignoring `--host` would have `down` stop another node than the one that was named.
     pub fn check_local(&self) -> Result<(), ExitCode> {
-        let advice =
-            "`serve` and `down` act on this machine: name the node with --data-dir, not --host";
+        let advice = "this command acts on this machine: name the node with --data-dir, not --host";
         match self.target.host {
             Some(_) => Err(super::conclude(Err(Failure::Usage(advice.into())))),
             None => Ok(()),
@@ -49,6 +51,8 @@ pub enum Command {
     Serve(Box<node::ServeArgs>),
     /// Stop this node and its tasks; stored state and volumes stay
     Down(node::DownArgs),
+    /// Fill an empty data directory from a backup, for the next `serve`
+    Restore(node::RestoreArgs),
     #[command(hide = true)]
     Helper(node::HelperArgs),
 }
@@ -120,16 +124,44 @@ pub enum Request {
     /// Manage this node's images
     #[command(subcommand)]
     Image(image::Command),
-    /// Look at the cluster's nodes
+    /// Manage the cluster's nodes
     #[command(subcommand)]
-    Node(NodeCommand),
+    Node(nodes::Command),
+    /// Print the token with which a node joins
+    Token(cluster::TokenArgs),
+    /// See and change the cluster's settings
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// See and replace the cluster's root certificate
+    #[command(subcommand)]
+    Ca(cluster::CaCommand),
+    /// Seal the managers' keys with one that only you hold
+    Autolock { switch: lock::Switch },
+    /// Unlock this manager, with the key from standard input or a prompt
+    Unlock,
+    /// Save the cluster's state, encrypted, while it runs
+    Backup(backup::Args),
 }
 
-#[derive(Debug, clap::Subcommand)]
-pub enum NodeCommand {
-    /// List nodes
-    #[command(alias = "list")]
-    Ls,
+impl Request {
+    /// Whether it can be answered from the last known state.
+    pub fn only_looks(&self) -> bool {
+        use Request::*;
+        matches!(
+            self,
+            Ls | Ps { .. }
+                | Logs(_)
+                | Why { .. }
+                | Inspect { .. }
+                | Secret(content::Command::Ls | content::Command::Inspect { .. })
+                | Config(content::Command::Ls | content::Command::Inspect { .. })
+                | Network(network::Command::Ls | network::Command::Inspect { .. })
+                | Node(nodes::Command::Ls | nodes::Command::Inspect { .. })
+                | Token(cluster::TokenArgs { rotate: false, .. })
+                | Cluster(cluster::Command::Show)
+                | Ca(cluster::CaCommand::Show)
+        )
+    }
 }
 
 #[cfg(test)]
@@ -171,7 +203,18 @@ mod tests {
             "network create n --subnet 10.1.0.0/24 --internal --label a=b",
             "volume export data",
             "image load",
-            "node ls --json",
+            "image load a.tar --all-nodes",
+            "node ls --json --stale",
+            "node drain n1 --timeout 1m",
+            "node rm n1 --force",
+            "node label n1 a=b c-",
+            "token manager --rotate",
+            "ca rotate",
+            "cluster set --certificate-life 60s --external-ca https://a --external-ca https://b",
+            "autolock on",
+            "unlock",
+            "backup b --key-file k",
+            "restore b --key-file k --data-dir /d",
             "down --data-dir /d",
         ] {
             assert!(parse(line).is_ok(), "{line}");
@@ -187,6 +230,10 @@ mod tests {
             "up a.yml --node-only",
             "deploy a.yml --timeout 30",
             "scale web",
+            "token admin",
+            "node label n1 a",
+            "cluster set --json",
+            "backup b",
             "logs web --tail many",
             "logs web --since noon",
             "secret create a/b -",

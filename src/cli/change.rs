@@ -36,16 +36,18 @@ pub async fn scale(
         }
     }
     let scaling = view::Scaling { replicas };
-    carry_out(session, session.client.post(Url::of(&["scale"]), &scaling), waiting).await.map(drop)
+    carry_out(session, session.client.post(Url::of(&["scale"]), &scaling), waiting, &[])
+        .await
+        .map(drop)
 }
 
 pub async fn restart(session: &Session, service: &str, waiting: &Waiting) -> Result<(), Failure> {
     let request = session.client.act(Method::POST, Url::of(&["services", service, "restart"]));
-    carry_out(session, request, waiting).await.map(drop)
+    carry_out(session, request, waiting, &[]).await.map(drop)
 }
 
 pub async fn remove(session: &Session, names: &[String], waiting: &Waiting) -> Result<(), Failure> {
-    carry_out(session, session.remove("services", names), waiting).await.map(drop)
+    carry_out(session, session.remove("services", names), waiting, &[]).await.map(drop)
 }
 
 /// Removes what cannot be removed all or none, going on after a refusal.
@@ -86,11 +88,12 @@ struct Report<'a> {
 
 /// Makes `request`, prints what it changes, and waits until that is so.
 ///
-/// Returns the services that it waited for.
+/// Warnings that were `told` are not printed again. Returns the services that it waited for.
 pub async fn carry_out<E>(
     session: &Session,
     request: impl Future<Output = Result<view::Outcome, E>>,
     waiting: &Waiting,
+    told: &[String],
 ) -> Result<Vec<view::Service>, Failure>
 where
     Failure: From<E>,
@@ -102,7 +105,8 @@ where
              `muster ls` shows whether it was made."
         ))
     })??;
-    outcome.warnings.iter().for_each(|warning| output::warning(warning));
+    let news = outcome.warnings.iter().filter(|warning| !told.contains(warning));
+    news.for_each(|warning| output::warning(warning));
     if !session.json {
         output::text(&describe(&outcome.changes))?;
     }

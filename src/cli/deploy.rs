@@ -10,6 +10,7 @@ use muster_model::{
     image::{ImageRef, PullPolicy},
     service::Logins,
     spec::MountSource,
+    validate,
 };
 
 use super::{Session, change, failure::Failure, launch, output, stack::Files, wait::Waiting};
@@ -78,8 +79,10 @@ fn logins(deployment: &Deployment) -> Logins {
 }
 
 async fn send(session: &Session, deployment: Deployment, waiting: &Waiting) -> Result<(), Failure> {
+    // The reader has printed these, with their places in the files.
+    let told: Vec<_> = validate::warnings(&deployment).iter().map(ToString::to_string).collect();
     let deployment = view::Deployment(deployment);
     let request = session.client.post(Url::of(&["deploy"]), &deployment);
-    let services = change::carry_out(session, request, waiting).await?;
+    let services = change::carry_out(session, request, waiting, &told).await?;
     if session.json { Ok(()) } else { output::text(&change::addresses(&services)) }
 }

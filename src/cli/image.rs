@@ -8,7 +8,7 @@ use muster_model::quantity::Bytes;
 use super::{
     Session, change,
     failure::Failure,
-    input, now,
+    input, now, output,
     table::{age, short, table},
 };
 
@@ -19,6 +19,9 @@ pub enum Command {
         /// The archive, or - for standard input
         #[arg(default_value = "-")]
         file: PathBuf,
+        /// Into every node that is ready, and not only this one
+        #[arg(long)]
+        all_nodes: bool,
     },
     /// List images
     #[command(alias = "list")]
@@ -35,7 +38,14 @@ pub enum Command {
 
 pub async fn run(session: &Session, command: Command) -> Result<(), Failure> {
     match command {
-        Command::Load { file } => {
+        Command::Load { file, all_nodes: true } => {
+            let url = Url::of(&["cluster", "images"]);
+            let sent: view::Distribution =
+                session.client.upload(url, input::open_archive(&file)?).await?;
+            session.show(&sent, |sent| listing(&sent.images))?;
+            account(&sent.nodes)
+        }
+        Command::Load { file, all_nodes: false } => {
             let upload = session.client.upload(Url::of(&["images"]), input::open_archive(&file)?);
             session.show(&upload.await?, |images: &Vec<view::Image>| listing(images))
         }
@@ -46,6 +56,21 @@ pub async fn run(session: &Session, command: Command) -> Result<(), Failure> {
             change::report(session, &prune.await?)
         }
     }
+}
+
+/// Names the nodes that lack the images. One that was not ready does not fail the command.
+fn account(nodes: &[view::Delivery]) -> Result<(), Failure> {
+    let (mut loaded, mut failures) = (0, Vec::new());
+    for view::Delivery { node, result, reason } in nodes {
+        let lack = format!("not loaded on {node}: {}", reason.as_deref().unwrap_or_default());
+        match result {
+            view::DeliveryResult::Loaded => loaded += 1,
+            view::DeliveryResult::Skipped => output::warning(&lack),
+            view::DeliveryResult::Failed => failures.push(lack),
+        }
+    }
+    output::note(&format!("Loaded on {loaded} of {} nodes.", nodes.len()));
+    if failures.is_empty() { Ok(()) } else { Err(Failure::Failed(failures.join("\n"))) }
 }
 
 /// A row for each tag, and one for an image that has none.

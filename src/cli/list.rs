@@ -1,4 +1,4 @@
-//! `ls`, `ps`, `node ls`, `inspect` and `why`: the commands that only look.
+//! `ls`, `ps`, `inspect` and `why`: the commands that only look.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use muster_model::time::Timestamp;
 use super::{
     Session,
     failure::Failure,
-    now, output,
+    now,
     table::{PortRun, age, counts, short, table},
 };
 
@@ -20,24 +20,9 @@ pub async fn tasks(session: &Session, filter: view::TaskFilter) -> Result<(), Fa
     session.list(Url::of(&["tasks"]).query(&filter)?, |tasks| task_table(tasks, now())).await
 }
 
-pub async fn nodes(session: &Session) -> Result<(), Failure> {
-    let row = |node: &view::Node| {
-        [
-            short(&node.id),
-            node.name.clone(),
-            format!("{}{}", node.role, if node.leader { " (leader)" } else { "" }),
-            node.status.to_string(),
-            node.availability.to_string(),
-            node.version.clone(),
-        ]
-    };
-    let headings = ["ID", "NAME", "ROLE", "STATUS", "AVAILABILITY", "VERSION"];
-    session.list(Url::of(&["nodes"]), |nodes| table(headings, nodes.iter().map(row))).await
-}
-
 /// An object in full is JSON, with or without `--json`.
 pub async fn inspect(session: &Session, collection: &str, name: &str) -> Result<(), Failure> {
-    output::json(&session.client.get::<serde_json::Value>(Url::of(&[collection, name])).await?)
+    session.show_json(&session.client.get::<serde_json::Value>(Url::of(&[collection, name])).await?)
 }
 
 pub async fn why(session: &Session, name: &str) -> Result<(), Failure> {

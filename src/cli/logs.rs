@@ -1,11 +1,13 @@
 //! `logs`.
 
 use std::{
+    collections::HashMap,
     io::{self, IsTerminal},
     time::Duration,
 };
 
 use muster_api::{
+    Bookmark,
     client::{Answer, Client, ClientError, Url},
     view::{self, LogRecord},
 };
@@ -17,6 +19,7 @@ use super::{
     now,
     output::{self, Colour, Reader},
     table::short,
+    wait::Absence,
 };
 
 #[derive(Debug, clap::Args)]
@@ -91,7 +94,7 @@ pub async fn run(session: &Session, args: Args) -> Result<(), Failure> {
         Ok(format!("{before}\n  {}", line.trim_end()))
     };
     let printed = tokio::select! {
-        printed = print(answer, render) => printed,
+        printed = print_throughout(&session.client, &args.name, filter, answer, render) => printed,
         () = output::reader_left() => Ok(()),
     };
     output::raw(layout.finish().as_bytes())?;
@@ -103,6 +106,60 @@ pub async fn run(session: &Session, args: Args) -> Result<(), Failure> {
 
 async fn open(client: &Client, name: &str, filter: view::LogFilter) -> Result<Answer, ClientError> {
     client.open(Url::of(&["logs", name]).query(&filter)?).await
+}
+
+/// A follower outlasts a restart of the node that it asks.
+async fn print_throughout(
+    client: &Client,
+    name: &str,
+    filter: view::LogFilter,
+    mut answer: Answer,
+    mut render: impl FnMut(&LogRecord) -> Result<String, Failure>,
+) -> Result<(), Failure> {
+    let (mut places, began) = (Places::default(), now());
+    loop {
+        let new = |record: &LogRecord| {
+            if places.pass(record) { render(record) } else { Ok(String::new()) }
+        };
+        let mut error = match print(answer, new).await {
+            Err(Failure::Node(error)) if filter.follow => error,
+            printed => return printed,
+        };
+        let start =
+            if filter.tail == Some(0) { filter.since.max(Some(began)) } else { filter.since };
+        let rest = view::LogFilter { tail: None, since: places.rewind().or(start), ..filter };
+        let mut absence = Absence::default();
+        answer = loop {
+            absence.endure(error, output::note).await?;
+            match open(client, name, rest).await {
+                Ok(answer) => break answer,
+                Err(again) => error = again,
+            }
+        };
+        absence.end(output::note);
+    }
+}
+
+/// How far each task's log has been printed.
+#[derive(Default)]
+struct Places(HashMap<String, Bookmark>);
+
+impl Places {
+    /// Twice the tasks that a node merges. Beyond that the longest silent is forgotten.
+    const TASKS_MAX: usize = 8192;
+
+    fn pass(&mut self, record: &LogRecord) -> bool {
+        if self.0.len() > Self::TASKS_MAX {
+            let oldest = self.0.values().map(Bookmark::time).min();
+            self.0.retain(|_, place| Some(place.time()) != oldest);
+        }
+        self.0.entry(record.task.clone()).or_default().pass(record.time)
+    }
+
+    /// The time from which no task's record is missed.
+    fn rewind(&mut self) -> Option<Timestamp> {
+        self.0.values_mut().filter_map(Bookmark::rewind).min()
+    }
 }
 
 /// One task's unreadable log does not hide the others', but it does fail the command.

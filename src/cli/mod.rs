@@ -4,7 +4,9 @@
 //! done, 1 that it failed, and 2 that the input was wrong and nothing was changed.
 
 mod arguments;
+mod backup;
 mod change;
+mod cluster;
 mod content;
 mod deploy;
 mod escape;
@@ -13,12 +15,16 @@ mod image;
 mod input;
 mod launch;
 mod list;
+mod lock;
 mod logs;
 mod network;
+mod nodes;
 pub mod output;
+mod poll;
 mod progress;
 #[cfg(test)]
 mod samples;
+mod save;
 mod stack;
 mod table;
 mod target;
@@ -34,8 +40,9 @@ use muster_api::{
 };
 use muster_model::{content::ContentKind, time::Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
-use self::arguments::{NodeCommand, Options, Request};
+use self::arguments::{Options, Request};
 pub use self::{
     arguments::{Arguments, Command},
     failure::Failure,
@@ -48,12 +55,21 @@ pub fn check(files: &stack::Files, options: &Options) -> ExitCode {
 
 pub fn run(request: Request, options: &Options) -> ExitCode {
     conclude(options.target.socket(|name| std::env::var_os(name)).and_then(|socket| {
-        let session = Session { client: Client::new(socket), json: options.json };
+        let Options { json, stale, .. } = *options;
+        if stale && !request.only_looks() {
+            return Err(Failure::Usage(
+                "--stale is for commands that list the cluster's state".into(),
+            ));
+        }
+        let session = Session { client: Client::new(socket).stale(stale), json, stale };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Failure::Failed(format!("cannot start: {error}")))?;
         let result = runtime.block_on(dispatch(&session, request));
         // A thread may still be waiting on standard input or output.
         runtime.shutdown_background();
+        if stale && result.is_ok() {
+            output::warning("this is the last known state, and may be stale");
+        }
         result
     }))
 }
@@ -75,7 +91,13 @@ async fn dispatch(session: &Session, request: Request) -> Result<(), Failure> {
         Request::Network(command) => network::run(session, command).await,
         Request::Volume(command) => volume::run(session, command).await,
         Request::Image(command) => image::run(session, command).await,
-        Request::Node(NodeCommand::Ls) => list::nodes(session).await,
+        Request::Node(command) => nodes::run(session, command).await,
+        Request::Token(arguments) => cluster::token(session, arguments).await,
+        Request::Cluster(command) => cluster::run(session, command).await,
+        Request::Ca(command) => cluster::ca(session, command).await,
+        Request::Autolock { switch } => lock::autolock(session, switch).await,
+        Request::Unlock => lock::unlock(session).await,
+        Request::Backup(arguments) => backup::run(session, arguments).await,
     }
 }
 
@@ -90,10 +112,20 @@ fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
+/// Marks an object, or each of a list.
+fn mark_stale(result: &mut Value) {
+    match result {
+        Value::Array(all) => all.iter_mut().for_each(mark_stale),
+        Value::Object(fields) => drop(fields.insert("stale".into(), true.into())),
+        _ => {}
+    }
+}
+
 /// The node that a command talks to, and the form in which its result is wanted.
 struct Session {
     client: Client,
     json: bool,
+    stale: bool,
 }
 
 impl Session {
@@ -102,7 +134,17 @@ impl Session {
         result: &T,
         text: impl FnOnce(&T) -> String,
     ) -> Result<(), Failure> {
-        if self.json { output::json(result) } else { output::text(&text(result)) }
+        if self.json { self.show_json(result) } else { output::text(&text(result)) }
+    }
+
+    fn show_json(&self, result: &impl Serialize) -> Result<(), Failure> {
+        match self.stale.then(|| serde_json::to_value(result).ok()).flatten() {
+            Some(mut result) => {
+                mark_stale(&mut result);
+                output::json(&result)
+            }
+            None => output::json(result),
+        }
     }
 
     async fn list<T: Serialize + DeserializeOwned>(

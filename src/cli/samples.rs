@@ -47,6 +47,27 @@ pub fn task(state: TaskState, reason: Option<&str>) -> Task {
     }
 }
 
+pub fn node(name: &str) -> Node {
+    Node {
+        id: format!("id-of-{name}"),
+        name: name.into(),
+        role: Role::Worker,
+        status: NodeStatus::Ready,
+        availability: Availability::Active,
+        leader: false,
+        reachability: None,
+        address: Some("10.0.0.1".into()),
+        advertised: Some("10.0.0.1:2377".into()),
+        cloned: false,
+        remark: None,
+        platform: "linux/amd64".into(),
+        nano_cpus: 1,
+        memory_bytes: 1,
+        labels: Default::default(),
+        version: "1".into(),
+    }
+}
+
 pub fn progress(service: Service, verdict: Verdict, reason: Option<&str>) -> ServiceProgress {
     let (id, reason) = (service.id.clone(), reason.map(String::from));
     ServiceProgress { id, verdict, reason, task: None, service: Some(service) }

@@ -1,15 +1,11 @@
 //! `volume`.
 
 use std::{
-    fs::{self, File},
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
-use muster_api::{
-    client::{Answer, Url},
-    view,
-};
+use muster_api::{client::Url, view};
 use muster_model::{name::VolumeName, quantity::Bytes};
 
 use super::{
@@ -17,6 +13,7 @@ use super::{
     failure::Failure,
     input, now,
     output::{self, Reader},
+    save,
     table::{age, table},
 };
 
@@ -89,30 +86,7 @@ async fn export(session: &Session, name: &str, path: &Path) -> Result<(), Failur
         {}
         return Ok(());
     }
-    let bytes = save(answer, path).await?;
+    let bytes = save::answer(answer, path).await?;
     let result = serde_json::json!({"name": name, "file": path.to_string_lossy(), "bytes": bytes});
     session.show(&result, |_| format!("wrote {} to {}\n", Bytes(bytes), path.display()))
-}
-
-/// An export that fails leaves an earlier archive as it was, and no part of a new one.
-async fn save(mut answer: Answer, path: &Path) -> Result<u64, Failure> {
-    let unwritable = |cause| Failure::unwritable(path, cause);
-    // Renaming over a device, a pipe or a link would replace it.
-    let in_place = fs::symlink_metadata(path).is_ok_and(|found| !found.is_file());
-    let (mut file, draft) = if in_place {
-        (File::create(path).map_err(unwritable)?, None)
-    } else {
-        let dir = Path::new(".").join(path.parent().unwrap_or(path));
-        let (file, draft) = tempfile::NamedTempFile::new_in(dir).map_err(unwritable)?.into_parts();
-        (file, Some(draft))
-    };
-    let mut bytes = 0;
-    while let Some(chunk) = answer.chunk().await? {
-        file.write_all(&chunk).map_err(unwritable)?;
-        bytes += chunk.len() as u64;
-    }
-    if let Some(draft) = draft {
-        file.sync_all().and_then(|()| Ok(draft.persist(path)?)).map_err(unwritable)?;
-    }
-    Ok(bytes)
 }

@@ -62,6 +62,49 @@ impl fmt::Display for Deadline {
     }
 }
 
+/// Since when the node, or its leader, has been away.
+#[derive(Default)]
+pub struct Absence(Option<Instant>);
+
+impl Absence {
+    /// Returns when it is time to try again, unless `error` is not one that passes.
+    pub async fn endure(
+        &mut self,
+        error: ClientError,
+        tell: impl FnOnce(&str),
+    ) -> Result<(), Failure> {
+        let news = match &error {
+            ClientError::Refused(refusal) if refusal.code == ErrorCode::Unavailable => {
+                "The cluster does not answer; waiting for it."
+            }
+            gone if matches!(gone, ClientError::Lost | ClientError::Silent(_))
+                || is_absent(gone) =>
+            {
+                "The node has gone; waiting for it to come back."
+            }
+            _ => return Err(error.into()),
+        };
+        let since = self.0.get_or_insert_with(|| {
+            tell(news);
+            Instant::now()
+        });
+        if since.elapsed() > ABSENCE_MAX {
+            let seconds = ABSENCE_MAX.as_secs();
+            return Err(Failure::Failed(format!(
+                "no answer has come back within {seconds} s: {error}"
+            )));
+        }
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+        Ok(())
+    }
+
+    pub fn end(&mut self, tell: impl FnOnce(&str)) {
+        if self.0.take().is_some() {
+            tell("The node is back.");
+        }
+    }
+}
+
 /// A service that is waited for, and the node's last word on it.
 pub struct Awaited {
     pub name: String,
@@ -150,33 +193,13 @@ async fn follow(
     awaited: &mut [Awaited],
     board: &mut Board,
 ) -> Result<(), Failure> {
-    let mut lost_at = None;
-    loop {
-        let error = match watch(client, filter, awaited, board, &mut lost_at).await {
-            Ok(()) => return Ok(()),
-            Err(error) => error,
-        };
-        let may_return = match &error {
-            ClientError::Lost | ClientError::Silent(_) => true,
-            ClientError::Refused(refusal) => refusal.code == ErrorCode::Unavailable,
-            other => is_absent(other),
-        };
-        if !may_return {
-            return Err(error.into());
-        }
-        let since = lost_at.get_or_insert_with(|| {
-            board.note("The node has gone; waiting for it to come back.");
-            Instant::now()
-        });
-        if since.elapsed() > ABSENCE_MAX {
-            return Err(Failure::Failed(format!(
-                "the node has not come back within {} s: {error}\n\
-                 The change is stored, and goes on once `muster serve` runs again.",
-                ABSENCE_MAX.as_secs()
-            )));
-        }
-        tokio::time::sleep(RECONNECT_PAUSE).await;
+    let mut absence = Absence::default();
+    while let Err(error) = watch(client, filter, awaited, board, &mut absence).await {
+        absence.endure(error, |text| board.note(text)).await.map_err(|failure| {
+            Failure::Failed(format!("{failure}\nThe change is stored, and goes on."))
+        })?;
     }
+    Ok(())
 }
 
 /// Follows one connection until the wait is over.
@@ -185,7 +208,7 @@ async fn watch(
     filter: &view::WatchFilter,
     awaited: &mut [Awaited],
     board: &mut Board,
-    lost_at: &mut Option<Instant>,
+    absence: &mut Absence,
 ) -> Result<(), ClientError> {
     let mut answer = client.open(Url::of(&["watch"]).query(filter)?).await?;
     loop {
@@ -193,9 +216,7 @@ async fn watch(
             line = answer.line() => line?.ok_or(ClientError::Lost)?,
             () = board.refresh(awaited) => continue,
         };
-        if lost_at.take().is_some() {
-            board.note("The node is back.");
-        }
+        absence.end(|text| board.note(text));
         // The node answers in the order asked.
         for (service, progress) in awaited.iter_mut().zip(progress.services) {
             service.progress = progress;

@@ -23,12 +23,13 @@ use crate::{
 };
 
 pub const ARCHIVE_MEDIA: &str = "application/x-tar";
+pub const SEALED_MEDIA: &str = "application/octet-stream";
 
 const CHUNK_BYTES: usize = 256 * 1024;
 const CHUNKS_AHEAD_MAX: usize = 4;
 
 /// A transfer holds a thread, and perhaps a volume, so one that stalls is given up.
-const STALL_MAX: Duration = Duration::from_secs(10 * 60);
+pub const STALL_MAX: Duration = Duration::from_secs(10 * 60);
 
 /// Runs `work` where it may block.
 pub async fn blocking<T: Send + 'static>(
@@ -71,20 +72,29 @@ impl Drop for Upload {
     }
 }
 
-/// Answers with what `write` writes, or with its error if that comes before its first chunk.
+/// As [`stream_out`], for a tar archive from code that blocks.
 pub async fn download(
     write: impl FnOnce(&mut (dyn Write + Send)) -> Result<(), Error> + Send + 'static,
 ) -> Result<Response, Error> {
-    let (chunks, mut receiver) = mpsc::channel(CHUNKS_AHEAD_MAX);
-    let mut writer =
-        BufWriter::with_capacity(CHUNK_BYTES, Download { runtime: Handle::current(), chunks });
-    let written = tokio::spawn(blocking(move || {
+    let write_all = move |mut writer: BufWriter<Download>| {
         let written = write(&mut writer)
             .and_then(|()| writer.flush().map_err(|error| ErrorCode::Internal.because(error)));
         // Dropping it whole would send what it holds, and so hide an early error.
         drop(writer.into_parts());
         written
-    }));
+    };
+    stream_out(ARCHIVE_MEDIA, |writer| blocking(move || write_all(writer))).await
+}
+
+/// Answers with what `write` writes and flushes, or with its error if that comes before its
+/// first chunk. The writer blocks.
+pub async fn stream_out<F: Future<Output = Result<(), Error>> + Send + 'static>(
+    media: &'static str,
+    write: impl FnOnce(BufWriter<Download>) -> F,
+) -> Result<Response, Error> {
+    let (chunks, mut receiver) = mpsc::channel(CHUNKS_AHEAD_MAX);
+    let writer = Download { runtime: Handle::current(), chunks };
+    let written = tokio::spawn(write(BufWriter::with_capacity(CHUNK_BYTES, writer)));
     let written = async { written.await.map_err(|error| ErrorCode::Internal.because(error))? };
     let body = match receiver.recv().await {
         None => written.await.map(|()| Body::empty())?,
@@ -97,10 +107,10 @@ pub async fn download(
             Body::from_stream(stream::iter([first]).chain(rest).map(Ok).chain(end))
         }
     };
-    Ok(([(header::CONTENT_TYPE, ARCHIVE_MEDIA)], body).into_response())
+    Ok(([(header::CONTENT_TYPE, media)], body).into_response())
 }
 
-struct Download {
+pub struct Download {
     runtime: Handle,
     chunks: mpsc::Sender<Bytes>,
 }

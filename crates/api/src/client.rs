@@ -71,18 +71,25 @@ impl Url {
 
     pub fn query(self, query: &impl Serialize) -> Result<Self, ClientError> {
         let query = serde_urlencoded::to_string(query).map_err(unsendable)?;
-        Ok(Self(format!("{}?{query}", self.0)))
+        let joint = if self.0.contains('?') { '&' } else { '?' };
+        Ok(Self(format!("{}{joint}{query}", self.0)))
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Client {
     socket: PathBuf,
+    stale: bool,
 }
 
 impl Client {
     pub fn new(socket: PathBuf) -> Self {
-        Self { socket }
+        Self { socket, stale: false }
+    }
+
+    /// Whether reads ask for the last known state, which needs no quorum.
+    pub fn stale(self, stale: bool) -> Self {
+        Self { stale, ..self }
     }
 
     pub fn socket(&self) -> &Path {
@@ -95,6 +102,7 @@ impl Client {
 
     /// An answer that is read piece by piece.
     pub async fn open(&self, url: Url) -> Result<Answer, ClientError> {
+        let url = if self.stale { url.query(&view::Freshness { stale: true })? } else { url };
         within(READ_PATIENCE, self.send(Method::GET, url, None)).await
     }
 
@@ -103,8 +111,16 @@ impl Client {
         url: Url,
         body: &impl Serialize,
     ) -> Result<T, ClientError> {
+        self.post_for_stream(url, body).await?.json().await
+    }
+
+    pub async fn post_for_stream(
+        &self,
+        url: Url,
+        body: &impl Serialize,
+    ) -> Result<Answer, ClientError> {
         let body = ("application/json", serde_json::to_vec(body).map_err(unsendable)?.into());
-        within(CHANGE_PATIENCE, self.send(Method::POST, url, Some(body))).await?.json().await
+        within(CHANGE_PATIENCE, self.send(Method::POST, url, Some(body))).await
     }
 
     /// A change that its path says all about.

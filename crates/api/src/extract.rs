@@ -14,7 +14,7 @@ use futures_util::StreamExt;
 use muster_model::quantity::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::view::{Error, ErrorCode};
+use crate::view::{Error, ErrorCode, Freshness};
 
 /// Room for a stack with dozens of configs of the largest size.
 pub const JSON_BYTES_MAX: Bytes = Bytes::mib(64);
@@ -50,10 +50,20 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
-        serde_urlencoded::from_str(parts.uri.query().unwrap_or_default())
-            .map(Self)
-            .map_err(|error| ErrorCode::Invalid.because(format!("the query is invalid: {error}")))
+        // `stale` is common to all that only look.
+        let pairs = parts.uri.query().unwrap_or_default().split('&');
+        let own: Vec<_> = pairs.filter(|pair| !pair.starts_with("stale=")).collect();
+        decode(&own.join("&")).map(Self)
     }
+}
+
+pub fn freshness(parts: &Parts) -> Result<Freshness, Error> {
+    decode(parts.uri.query().unwrap_or_default())
+}
+
+fn decode<T: DeserializeOwned>(query: &str) -> Result<T, Error> {
+    serde_urlencoded::from_str(query)
+        .map_err(|error| ErrorCode::Invalid.because(format!("the query is invalid: {error}")))
 }
 
 /// A JSON body, whatever its `Content-Type` says.

@@ -4,31 +4,34 @@
 //! the planner says.
 
 mod archive;
+mod backend;
+mod bookmark;
 pub mod client;
 mod extract;
 mod lookup;
 mod merge;
+mod node;
 mod openapi;
+mod own;
+mod relay;
 mod respond;
 mod routes;
 mod server;
+mod spread;
 mod translate;
 pub mod view;
 
 pub use hyper::Method;
-use muster_agent::Agent;
-use muster_manager::Manager;
 use tokio::net::UnixListener;
+
+pub use self::{
+    bookmark::Bookmark,
+    node::{Member, Node, Standing, Unlock},
+    spread::serve_images,
+};
 
 /// Where the native API's paths start.
 pub const PREFIX: &str = "/api/v1";
-
-/// The parts of a node that the API speaks for.
-#[derive(Clone)]
-pub struct Node {
-    pub manager: Manager,
-    pub agent: Agent,
-}
 
 /// Answers on `listener` until `shutdown`, which cuts the streams that are still open.
 pub async fn serve(listener: UnixListener, node: Node, shutdown: impl Future<Output = ()>) {

@@ -77,7 +77,10 @@ impl Source {
     fn label(&self, record: io::Result<LogRecord>) -> Result<view::LogRecord, Error> {
         let LogRecord { log, stream, time } = record.map_err(|cause| {
             let (name, id) = (&self.name, self.task.short());
-            ErrorCode::Internal.because(format!("cannot read the log of {name} ({id}): {cause}"))
+            cause.downcast().unwrap_or_else(|cause| {
+                ErrorCode::Internal
+                    .because(format!("cannot read the log of {name} ({id}): {cause}"))
+            })
         })?;
         let stream = match stream {
             Stream::Stdout => view::Stream::Stdout,

@@ -15,7 +15,12 @@ use utoipa::{
     openapi::{RefOr, Schema, path::ParameterIn},
 };
 
-use crate::{PREFIX, archive::ARCHIVE_MEDIA, respond::LINES_MEDIA, view::ErrorBody};
+use crate::{
+    PREFIX,
+    archive::ARCHIVE_MEDIA,
+    respond::LINES_MEDIA,
+    view::{ErrorBody, Freshness},
+};
 
 const JSON_MEDIA: &str = "application/json";
 
@@ -70,6 +75,10 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
         self
     }
 
+    pub fn may_be_stale(self) -> Self {
+        self.query::<Freshness>()
+    }
+
     pub fn takes<T: ToSchema>(mut self) -> Self {
         Self { body: Some(content(JSON_MEDIA, refer::<T>(&mut self.schemas))), ..self }
     }
@@ -92,8 +101,8 @@ impl<S: Clone + Send + Sync + 'static> Route<S> {
         Self { answer: content(LINES_MEDIA, json!({"oneOf": line})), ..self }
     }
 
-    pub fn gives_archive(self) -> Self {
-        Self { answer: content(ARCHIVE_MEDIA, json!({})), ..self }
+    pub fn gives_bytes(self, media: &str) -> Self {
+        Self { answer: content(media, json!({})), ..self }
     }
 }
 

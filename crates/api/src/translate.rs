@@ -73,16 +73,27 @@ pub fn service_detail(state: &State, of: &Service) -> Result<view::ServiceDetail
 }
 
 pub fn task(state: &State, task: &Task) -> view::Task {
+    view::Task {
+        name: state.slot_name(task.service, task.slot),
+        service: text(&state.service_name(task.service)).unwrap_or_default(),
+        node: task.node.map(|node| state.node_name(node)),
+        reason: progress::task_reason(state, task),
+        ..unnamed_task(task)
+    }
+}
+
+/// What a task says without the state.
+pub fn unnamed_task(task: &Task) -> view::Task {
     let status = &task.status;
     view::Task {
         id: task.id.to_string(),
-        name: state.slot_name(task.service, task.slot),
-        service: text(&state.service_name(task.service)).unwrap_or_default(),
+        name: String::new(),
+        service: String::new(),
         slot: match task.slot {
             Slot::Number(number) => Some(number),
             Slot::Node(_) => None,
         },
-        node: task.node.map(|node| state.node_name(node)),
+        node: None,
         state: same!(status.state, TaskState => TaskState {
             Pending, Assigned, Preparing, Ready, Starting, Running,
             Complete, Shutdown, Failed, Rejected, Orphaned
@@ -95,24 +106,32 @@ pub fn task(state: &State, task: &Task) -> view::Task {
         pid: status.pid,
         addresses: addresses(&task.addresses),
         ports: ports(&task.ports, PublishMode::Host),
-        reason: progress::task_reason(state, task),
+        reason: status.message.clone(),
         exit_code: status.exit.map(|exit| exit.code()),
         created: task.created,
         since: status.since.max(task.created),
     }
 }
 
+pub fn role(role: Role) -> view::Role {
+    same!(role, Role => Role { Manager, Worker })
+}
+
+/// Without its standing among the managers.
 pub fn node(node: &Node) -> view::Node {
     let description = &node.description;
     view::Node {
         id: node.id.to_string(),
         name: description.name.to_string(),
-        role: same!(node.role, Role => Role { Manager, Worker }),
+        role: role(node.role),
         status: same!(node.status, NodeStatus => NodeStatus { Ready, Suspect, Down }),
         availability: same!(node.availability, Availability => Availability { Active, Pause, Drain }),
-        // The Raft group has one member, and a read confirms that it leads.
-        leader: node.role == Role::Manager,
+        leader: false,
+        reachability: None,
         address: text(&description.address),
+        advertised: text(&description.advertised),
+        cloned: node.twins.is_some(),
+        remark: node.remark(),
         platform: description.platform.to_string(),
         nano_cpus: description.cpus.0,
         memory_bytes: description.memory.0,
@@ -197,6 +216,8 @@ pub fn change(effect: &Effect) -> view::Change {
         ObjectRef::Network { id, name } => (view::Kind::Network, id.to_string(), name.as_str()),
         ObjectRef::Secret { id, name } => (view::Kind::Secret, id.to_string(), name.as_str()),
         ObjectRef::Config { id, name } => (view::Kind::Config, id.to_string(), name.as_str()),
+        ObjectRef::Node { id, name } => (view::Kind::Node, id.to_string(), name.as_str()),
+        ObjectRef::Cluster { id } => (view::Kind::Cluster, id.to_string(), &*id.short()),
     };
     let action = same!(effect.action, Action => Action { Create, Update, Roll, Remove, Unchanged });
     view::Change { action, kind, id, name: name.to_owned() }

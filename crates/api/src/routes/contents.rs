@@ -8,19 +8,23 @@ use muster_model::{
     content::{ContentKind, ContentSpec},
 };
 
-use super::{Answer, Backend, execute, parse};
+use super::{Answer, Backend, Looking, execute, parse};
 use crate::{
     extract::{Document, Name},
     translate, view,
 };
 
-pub async fn list(node: Backend, kind: ContentKind) -> Answer<Vec<view::Content>> {
-    let state = node.manager.read().await?;
+pub async fn list(looking: Looking, kind: ContentKind) -> Answer<Vec<view::Content>> {
+    let state = looking.state().await?;
     Ok(Json(state.contents(kind).map(|content| translate::content(&state, content)).collect()))
 }
 
-pub async fn inspect(node: Backend, kind: ContentKind, Name(name): Name) -> Answer<view::Content> {
-    let state = node.manager.read().await?;
+pub async fn inspect(
+    looking: Looking,
+    kind: ContentKind,
+    Name(name): Name,
+) -> Answer<view::Content> {
+    let state = looking.state().await?;
     Ok(Json(translate::content_detail(&state, state.find_content(kind, &name)?)))
 }
 
@@ -31,11 +35,11 @@ pub async fn create(
 ) -> Answer<view::Outcome> {
     let view::NewContent { name, data, labels, templated } = new;
     let spec = ContentSpec { kind, name: parse(&name)?, stack: None, labels, templated, data };
-    execute(&node.manager, Command::CreateContent(spec)).await
+    execute(&node, Command::CreateContent(spec)).await
 }
 
 pub async fn remove(node: Backend, kind: ContentKind, names: Name) -> Answer<view::Outcome> {
-    let state = node.manager.read().await?;
+    let state = node.read().await?;
     let names = names.each(|name| Ok(state.find_content(kind, name)?.spec.name.clone()))?;
-    execute(&node.manager, Command::RemoveContent { kind, names }).await
+    execute(&node, Command::RemoveContent { kind, names }).await
 }

@@ -29,9 +29,11 @@ pub async fn deploy(
     Document(view::Deployment(mut deployment)): Document<view::Deployment>,
 ) -> Answer<view::Outcome> {
     let images = &node.images;
-    let answers = look_up(images, &deployment).await;
-    let warnings = pin(&mut deployment, &answers, &node.manager.read().await?, images)?;
-    let mut outcome = execute(&node.manager, Command::Deploy(Box::new(deployment))).await?;
+    // Together, so that a lack of quorum is not told only after a slow registry's answer.
+    let answers = async { Ok(look_up(images, &deployment).await) };
+    let (answers, state) = tokio::try_join!(answers, node.read())?;
+    let warnings = pin(&mut deployment, &answers, &state, images)?;
+    let mut outcome = execute(&node, Command::Deploy(Box::new(deployment))).await?;
     outcome.warnings.splice(..0, warnings);
     Ok(outcome)
 }

@@ -6,16 +6,17 @@ use axum::{Json, body::Body, extract::State};
 use muster_image::{ImageStore, ImageSummary};
 use muster_model::{
     image::{Digest, ImageRef},
+    name::NodeName,
     service::Revision,
     spec::{ImageSpec, MountSource},
 };
 
 use super::{Answer, Backend, done};
 use crate::{
-    archive::{Upload, blocking},
-    extract::Name,
-    lookup, translate,
-    view::{self, Error, ErrorCode},
+    archive::blocking,
+    extract::{Name, discard},
+    lookup, relay, spread, translate,
+    view::{self, DeliveryResult, Error, ErrorCode},
 };
 
 pub async fn list(State(node): State<Backend>) -> Json<Vec<view::Image>> {
@@ -23,28 +24,77 @@ pub async fn list(State(node): State<Backend>) -> Json<Vec<view::Image>> {
 }
 
 pub async fn load(State(node): State<Backend>, body: Body) -> Answer<Vec<view::Image>> {
-    let archive = Upload::new(body);
-    let loaded = blocking(move || Ok(node.images.load(archive)?)).await?;
-    Ok(Json(loaded.iter().map(translate::image).collect()))
+    spread::load(node.images, body).await.map(Json)
+}
+
+/// An archive that this node refuses is an error; what becomes of it elsewhere is a result.
+pub async fn load_everywhere(
+    State(node): State<Backend>,
+    body: Body,
+) -> Answer<view::Distribution> {
+    let state = match node.read_or_recall().await {
+        Ok(state) => state,
+        Err(refusal) => {
+            discard(body.into_data_stream());
+            return Err(refusal);
+        }
+    };
+    let me = node.member()?;
+    let delivery =
+        |name: &NodeName, result, reason| view::Delivery { node: name.to_string(), result, reason };
+    let mut nodes = vec![delivery(&me.description.name, DeliveryResult::Loaded, None)];
+    let (mut names, mut targets) = (Vec::new(), Vec::new());
+    for other in state.nodes().filter(|other| other.id != me.id) {
+        let name = &other.description.name;
+        match (translate::node(other).status, relay::target(other)) {
+            (view::NodeStatus::Ready, Ok(target)) => {
+                names.push(name);
+                targets.push(target);
+            }
+            (view::NodeStatus::Ready, Err(cause)) => {
+                nodes.push(delivery(name, DeliveryResult::Failed, Some(cause)))
+            }
+            (status, _) => {
+                nodes.push(delivery(name, DeliveryResult::Skipped, Some(format!("it is {status}"))))
+            }
+        }
+    }
+    let (images, sent) = spread::load_everywhere(node.images, &me.peers, &targets, body).await;
+    nodes.extend(names.into_iter().zip(sent).map(|(name, sent)| match sent {
+        Ok(()) => delivery(name, DeliveryResult::Loaded, None),
+        Err(cause) => delivery(name, DeliveryResult::Failed, Some(cause)),
+    }));
+    nodes.sort_by(|a, b| a.node.cmp(&b.node));
+    Ok(Json(view::Distribution { images: images?, nodes }))
+}
+
+/// The images that revisions need: the current ones, or `all` that are stored. A worker knows
+/// only those of its tasks. This needs no quorum, since it may be what frees the disk for one.
+async fn needed(node: &Backend, all: bool) -> Result<BTreeSet<Digest>, Error> {
+    if node.worker().is_some() {
+        let revisions = &node.own_tasks().await?.assignment.revisions;
+        return Ok(named_by(revisions.values().map(|revision| &**revision), &node.images));
+    }
+    let state = node.read_or_recall().await?;
+    let services = state.services().map(|service| service.id).chain(state.departing_services());
+    let is_current = |revision: &Revision| {
+        state.service(revision.service).is_some_and(|service| service.revision == revision.number)
+    };
+    let revisions = services.flat_map(|service| state.revisions(service)).map(|it| &**it);
+    Ok(named_by(revisions.filter(|revision| all || is_current(revision)), &node.images))
 }
 
 /// An image that only an earlier revision names may be removed by name.
 pub async fn remove(State(node): State<Backend>, Name(name): Name) -> Answer<view::Outcome> {
-    let (state, images) = (node.manager.read().await?, node.images.clone());
+    let (keep, images) = (needed(&node, false).await?, node.images);
     let (reference, id) = find(&images.list(), &name)?;
-    let current =
-        state.services().filter_map(|service| state.revision(service.id, service.revision));
-    let keep = named_by(current.map(|revision| &**revision), &images);
     let change = removal(&id, reference.to_string());
     blocking(move || Ok(images.remove(&reference, &keep)?)).await?;
     done([change])
 }
 
 pub async fn prune(State(node): State<Backend>) -> Answer<view::Outcome> {
-    let (state, images) = (node.manager.read().await?, node.images.clone());
-    let services = state.services().map(|service| service.id).chain(state.departing_services());
-    let revisions = services.flat_map(|service| state.revisions(service));
-    let keep = named_by(revisions.map(|revision| &**revision), &images);
+    let (keep, images) = (needed(&node, true).await?, node.images);
     let removed = blocking(move || Ok(images.prune(&keep)?)).await?;
     done(removed.images.iter().map(|image| {
         removal(&image.id, image.names.first().map_or(image.id.to_string(), ToString::to_string))

@@ -2,23 +2,27 @@
 //!
 //! Invariant: a follower gets every task that starts while it follows, from its first record.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use axum::{extract, response::Response};
-use futures_util::{StreamExt, stream::SelectAll};
+use futures_util::{StreamExt, future::join_all, stream::SelectAll};
 use muster_model::{
-    id::{ServiceId, TaskId},
+    id::{NodeId, ServiceId, TaskId},
     log::LogQuery,
     refusal::ObjectKind,
     state::State,
     task::Task,
 };
+use tokio::sync::watch;
 
 use super::Backend;
 use crate::{
+    Member,
     extract::{Name, Query},
     lookup::{Found, find},
     merge::{self, Backlog, Source},
+    own,
+    relay::Relay,
     respond::{self, Lines},
     view::{self, Error, ErrorCode},
 };
@@ -26,29 +30,69 @@ use crate::{
 /// Merging keeps every task's log open at once.
 const TASKS_MAX: usize = 4096;
 
+/// How often a worker asks its agent for new tasks.
+const OWN_TASKS_PAUSE: Duration = Duration::from_millis(250);
+
+/// A task that may have written something.
+struct Writer {
+    task: TaskId,
+    name: String,
+    node: NodeId,
+    ended: bool,
+}
+
+impl Writer {
+    fn of(task: &Task, name: String) -> Option<Self> {
+        let (node, ended) = (task.node?, task.has_ended());
+        (task.has_run() || ended).then_some(Self { task: task.id, name, node, ended })
+    }
+}
+
 /// Whose logs are wanted.
-#[derive(Clone, Copy)]
 enum Subject {
-    Service(ServiceId),
-    Task(TaskId),
+    Service(ServiceId, watch::Receiver<State>),
+    Task(TaskId, watch::Receiver<State>),
+    /// On a worker, whichever of its tasks have this name.
+    Own(String, Backend, Arc<Member>),
 }
 
 impl Subject {
-    /// Its tasks that may have written something.
-    fn writers(self, state: &State) -> Vec<&Task> {
-        let tasks: Vec<&Task> = match self {
-            Self::Service(id) => state.service_tasks(id).map(|task| &**task).collect(),
-            Self::Task(id) => state.task(id).map(|task| &**task).into_iter().collect(),
-        };
-        let wrote = |task: &&Task| task.node.is_some() && (task.has_run() || task.has_ended());
-        tasks.into_iter().filter(wrote).collect()
+    /// And whether there may be more later.
+    async fn writers(&mut self) -> Result<(Vec<Writer>, bool), Error> {
+        let named =
+            |state: &State, task: &Task| Writer::of(task, state.slot_name(task.service, task.slot));
+        Ok(match self {
+            Self::Service(id, states) => {
+                let state = states.borrow_and_update().clone();
+                let tasks = state.service_tasks(*id).filter_map(|task| named(&state, task));
+                // A node that has left took its logs along.
+                let tasks = tasks.filter(|writer| state.node(writer.node).is_some());
+                (tasks.collect(), state.service(*id).is_some())
+            }
+            Self::Task(id, states) => {
+                let state = states.borrow_and_update().clone();
+                let task = state.task(*id);
+                let may_start = task.is_some_and(|task| !task.has_run() && !task.has_ended());
+                (task.and_then(|task| named(&state, task)).into_iter().collect(), may_start)
+            }
+            Self::Own(name, node, worker) => {
+                let found = own::find(worker, &node.own_tasks().await?, name).unwrap_or_default();
+                let any = !found.is_empty();
+                let writers =
+                    found.into_iter().filter_map(|(task, row)| Writer::of(&task, row.name));
+                (writers.collect(), any)
+            }
+        })
     }
 
-    fn may_gain_writers(self, state: &State) -> bool {
+    /// Safe to cancel.
+    async fn changed(&mut self, tick: &mut tokio::time::Interval) -> Result<(), Error> {
         match self {
-            Self::Service(id) => state.service(id).is_some(),
-            Self::Task(id) => {
-                state.task(id).is_some_and(|task| !task.has_run() && !task.has_ended())
+            Self::Service(_, states) | Self::Task(_, states) => (states.changed().await)
+                .map_err(|_| ErrorCode::Unavailable.because("this node's manager has stopped")),
+            Self::Own(..) => {
+                tick.tick().await;
+                Ok(())
             }
         }
     }
@@ -59,79 +103,94 @@ pub async fn logs(
     Name(name): Name,
     Query(filter): Query<view::LogFilter>,
 ) -> Result<Response, Error> {
-    let state = node.manager.read().await?;
-    let subject = match find(&state, &[ObjectKind::Service, ObjectKind::Task], &name)? {
-        Found::Task(task) => Subject::Task(task.id),
-        _ => Subject::Service(state.find_service(&name)?.id),
-    };
-    if subject.writers(&state).len() > TASKS_MAX {
+    let (mut subject, states) = resolve(&node, &name).await?;
+    let (writers, _) = subject.writers().await?;
+    if writers.len() > TASKS_MAX {
         return Err(ErrorCode::Conflict.because(format!(
             "{name} has more than {TASKS_MAX} tasks to merge; name one, as in {name}.1"
         )));
     }
+    let relay = Relay::new(node.clone(), node.member()?, states);
     let query = LogQuery { follow: filter.follow, tail: filter.tail, since: filter.since };
     Ok(respond::lines(|out| async move {
-        let mut sources = Vec::new();
-        for task in subject.writers(&state) {
-            let backlog = backlog(&node, task, query).await;
-            sources.push(open(&node, &state, task, query, backlog));
-        }
-        drop(state);
+        // All at once, so that nodes which do not answer are waited for together.
+        let probe = relay.apart();
+        let backlogs = join_all(writers.iter().map(|task| backlog(&probe, task, query))).await;
+        let sources = writers.into_iter().zip(backlogs);
+        let mut sources: Vec<_> =
+            sources.map(|(task, backlog)| open(&relay, task, query, backlog)).collect();
         // One log comes with its own tail, and need not be held back to count it.
         let tail = query.tail.filter(|_| sources.len() > 1);
         merge::send_backlogs(&mut sources, tail, &out).await;
-        if query.follow { follow(&node, subject, sources, query, &out).await } else { Ok(()) }
+        if query.follow { follow(&relay, subject, sources, query, &out).await } else { Ok(()) }
     }))
 }
 
+/// Logs are wanted most when the managers have no quorum, so they need none.
+async fn resolve(
+    node: &Backend,
+    name: &str,
+) -> Result<(Subject, Option<watch::Receiver<State>>), Error> {
+    if let Some(worker) = node.worker() {
+        own::find(&worker, &node.own_tasks().await?, name)?;
+        return Ok((Subject::Own(name.to_owned(), node.clone(), worker), None));
+    }
+    let (state, states) = (node.read_or_recall().await?, node.manager()?.watch());
+    let subject = match find(&state, &[ObjectKind::Service, ObjectKind::Task], name)? {
+        Found::Task(task) => Subject::Task(task.id, states.clone()),
+        _ => Subject::Service(state.find_service(name)?.id, states.clone()),
+    };
+    Ok((subject, Some(states)))
+}
+
 /// Asked before the log is opened, so that the record which ends the backlog is in it.
-async fn backlog(node: &Backend, task: &Task, query: LogQuery) -> Backlog {
-    if !query.follow || task.has_ended() {
+async fn backlog(relay: &Relay, writer: &Writer, query: LogQuery) -> Backlog {
+    if !query.follow {
         return Backlog::Whole;
     }
     let last = LogQuery { follow: false, tail: Some(query.tail.unwrap_or(1).min(1)), ..query };
-    match (node.logs)(task.id, last).recv().await {
+    match relay.open(writer.node, writer.task, last).recv().await {
+        Some(Ok(_)) if writer.ended => Backlog::Whole,
         Some(Ok(record)) => Backlog::Until(record),
         // The log that is opened next meets the same fault, and tells of it.
         None | Some(Err(_)) => Backlog::Over,
     }
 }
 
-fn open(node: &Backend, state: &State, task: &Task, query: LogQuery, backlog: Backlog) -> Source {
-    let query = LogQuery { follow: query.follow && !task.has_ended(), ..query };
-    let name = state.slot_name(task.service, task.slot);
-    Source { task: task.id, name, records: (node.logs)(task.id, query), backlog }
+fn open(relay: &Relay, writer: Writer, query: LogQuery, backlog: Backlog) -> Source {
+    let Writer { task, name, node, ended } = writer;
+    let query = LogQuery { follow: query.follow && !ended, ..query };
+    Source { task, name, records: relay.open(node, task, query), backlog }
 }
 
 async fn follow(
-    node: &Backend,
-    subject: Subject,
+    relay: &Relay,
+    mut subject: Subject,
     sources: Vec<Source>,
     query: LogQuery,
     out: &Lines,
 ) -> Result<(), Error> {
     let mut opened: BTreeSet<TaskId> = sources.iter().map(|source| source.task).collect();
     let mut records: SelectAll<_> = sources.into_iter().map(Source::rest).collect();
-    let mut states = node.manager.watch();
-    states.mark_changed();
-    let mut may_gain = true;
+    let mut tick = tokio::time::interval(OWN_TASKS_PAUSE);
+    tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
-        tokio::select! {
-            Some(record) = records.next() => match record {
-                Ok(record) => out.send(&record).await,
-                Err(error) => out.fault(error).await,
-            },
-            changed = states.changed(), if may_gain => {
-                changed.map_err(|_| ErrorCode::Unavailable.because("the node is stopping"))?;
-                let state = states.borrow_and_update().clone();
-                let whole = LogQuery { tail: None, ..query };
-                for task in subject.writers(&state).into_iter().filter(|task| opened.insert(task.id)) {
-                    records.push(open(node, &state, task, whole, Backlog::Over).rest());
-                }
-                opened.retain(|task| state.task(*task).is_some());
-                may_gain = subject.may_gain_writers(&state);
+        let (writers, may_gain) = subject.writers().await?;
+        let present = writers.iter().map(|writer| writer.task).collect();
+        for writer in writers.into_iter().filter(|writer| !opened.contains(&writer.task)) {
+            let whole = LogQuery { tail: None, ..query };
+            records.push(open(relay, writer, whole, Backlog::Over).rest());
+        }
+        opened = present;
+        loop {
+            tokio::select! {
+                Some(record) = records.next() => match record {
+                    Ok(record) => out.send(&record).await,
+                    Err(error) => out.fault(error).await,
+                },
+                changed = subject.changed(&mut tick), if may_gain => break changed?,
+                else => return Ok(()),
             }
-            else => return Ok(()),
         }
     }
 }

@@ -1,10 +1,13 @@
 //! Every route of the native API.
 
+mod cluster;
 mod contents;
 mod deploy;
 mod images;
+mod keys;
 mod logs;
 mod networks;
+mod nodes;
 mod objects;
 mod services;
 #[cfg(test)]
@@ -13,7 +16,7 @@ mod volumes;
 mod watch;
 mod why;
 
-use std::{io, sync::Arc, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 
 use axum::{
     Json, Router,
@@ -21,19 +24,16 @@ use axum::{
     http::{Method, Uri},
 };
 use muster_agent::Agent;
-use muster_image::ImageStore;
-use muster_manager::Manager;
 use muster_model::{
-    command::Command,
+    command::{self, Command},
     content::ContentKind::{self, Config, Secret},
-    id::TaskId,
-    log::{LogQuery, LogRecord},
     time::Timestamp,
 };
-use tokio::sync::mpsc;
 
 use crate::{
     Node, PREFIX,
+    archive::{ARCHIVE_MEDIA, SEALED_MEDIA},
+    backend::{Backend, Looking},
     openapi::{Document, Route},
     translate,
     view::{self, Error, ErrorCode, Outcome},
@@ -41,20 +41,19 @@ use crate::{
 
 type Answer<T> = Result<Json<T>, Error>;
 
-/// What the routes need of a node, apart from its volumes.
-#[derive(Clone)]
-struct Backend {
-    manager: Manager,
-    images: ImageStore,
-    logs: Arc<OpenLog>,
-}
-
-type OpenLog = dyn Fn(TaskId, LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> + Send + Sync;
-
-pub fn router(Node { manager, agent }: Node) -> Router {
+pub fn router(Node { agent, standing }: Node) -> Router {
     let (images, volumes) = (agent.images().clone(), mount(volume_routes(), agent.clone()));
-    let logs = Arc::new(move |task, query| agent.logs(task, query));
-    mount(backend_routes(), Backend { manager, images, logs }).merge(volumes).fallback(unknown)
+    let reader = agent.clone();
+    let backend = Backend {
+        standing,
+        images,
+        logs: Arc::new(move |task, query| reader.logs(task, query)),
+        tasks: Arc::new(move || {
+            let agent = agent.clone();
+            Box::pin(async move { agent.tasks().await })
+        }),
+    };
+    mount(backend_routes(), backend).merge(volumes).fallback(unknown)
 }
 
 fn mount<S: Clone + Send + Sync + 'static>(routes: Vec<Route<S>>, state: S) -> Router {
@@ -76,15 +75,18 @@ fn backend_routes() -> Vec<Route<Backend>> {
     let fixed = [
         Route::get("/openapi.json", async || Json(description())).about("This description"),
         Route::get("/version", version).about("The node's release").gives::<view::Version>(),
-        Route::get("/nodes", objects::nodes).about("List nodes").gives_all::<view::Node>(),
         Route::get("/objects/{name}", objects::inspect)
             .about("One object of any kind, in full")
+            .may_be_stale()
             .gives::<view::Object>(),
         Route::post("/deploy", deploy::deploy)
             .about("Pin image tags, then create or update objects, all or none")
             .takes::<view::Deployment>()
             .gives::<Outcome>(),
-        Route::get("/services", services::list).about("List services").gives_all::<view::Service>(),
+        Route::get("/services", services::list)
+            .about("List services")
+            .may_be_stale()
+            .gives_all::<view::Service>(),
         Route::delete("/services/{name}", services::remove)
             .about("Remove services and stacks, named with commas between them")
             .gives::<Outcome>(),
@@ -98,6 +100,7 @@ fn backend_routes() -> Vec<Route<Backend>> {
         Route::get("/tasks", services::tasks)
             .about("List tasks")
             .query::<view::TaskFilter>()
+            .may_be_stale()
             .gives_all::<view::Task>(),
         Route::get("/watch", watch::watch)
             .about("Services' progress: now, and on each change")
@@ -105,18 +108,23 @@ fn backend_routes() -> Vec<Route<Backend>> {
             .gives_lines::<view::Progress>(),
         Route::get("/why/{name}", why::why)
             .about("Why a service or task is as it is")
+            .may_be_stale()
             .gives::<view::Explanation>(),
         Route::get("/logs/{name}", logs::logs)
             .about("The output of a task, or of a service's tasks in time order")
             .query::<view::LogFilter>()
             .gives_lines::<view::LogRecord>(),
-        Route::get("/networks", networks::list).about("List networks").gives_all::<view::Network>(),
+        Route::get("/networks", networks::list)
+            .about("List networks")
+            .may_be_stale()
+            .gives_all::<view::Network>(),
         Route::post("/networks", networks::create)
             .about("Create a network")
             .takes::<view::NewNetwork>()
             .gives::<Outcome>(),
         Route::get("/networks/{name}", networks::inspect)
             .about("One network")
+            .may_be_stale()
             .gives::<view::Network>(),
         Route::delete("/networks/{name}", networks::remove)
             .about("Remove networks, named with commas between them")
@@ -136,22 +144,81 @@ fn backend_routes() -> Vec<Route<Backend>> {
             .gives::<Outcome>(),
     ];
     (fixed.into_iter())
+        .chain(cluster_routes())
         .chain(content_routes(Secret, "/secrets", "/secrets/{name}"))
         .chain(content_routes(Config, "/configs", "/configs/{name}"))
         .collect()
 }
 
+fn cluster_routes() -> Vec<Route<Backend>> {
+    vec![
+        Route::get("/nodes", nodes::list)
+            .about("List nodes")
+            .may_be_stale()
+            .gives_all::<view::Node>(),
+        Route::get("/nodes/{name}", nodes::inspect)
+            .about("One node, with its tasks")
+            .may_be_stale()
+            .gives::<view::NodeDetail>(),
+        Route::post("/nodes/{name}", nodes::change)
+            .about("Change a node's availability, role or labels")
+            .takes::<view::NodeChange>()
+            .gives::<Outcome>(),
+        Route::delete("/nodes/{name}", nodes::remove)
+            .about("Remove a node")
+            .query::<view::NodeRemoval>()
+            .gives::<Outcome>(),
+        Route::get("/cluster", cluster::show)
+            .about("The cluster's root and settings")
+            .may_be_stale()
+            .gives::<view::Cluster>(),
+        Route::post("/cluster", cluster::configure)
+            .about("Change the cluster's settings")
+            .takes::<view::SettingsChange>()
+            .gives::<Outcome>(),
+        Route::post("/cluster/images", images::load_everywhere)
+            .about("Load a `docker save` or OCI archive into every ready node")
+            .takes_archive()
+            .gives::<view::Distribution>(),
+        Route::post("/ca/rotate", cluster::rotate_root)
+            .about("Begin a change of root")
+            .takes::<view::NewRoot>()
+            .gives::<Outcome>(),
+        Route::get("/tokens/{name}", cluster::token)
+            .about("The join token of `worker` or `manager`")
+            .may_be_stale()
+            .gives::<view::JoinToken>(),
+        Route::post("/tokens/{name}/rotate", cluster::rotate_token)
+            .about("Replace a join token")
+            .gives::<view::JoinToken>(),
+        Route::post("/autolock", keys::autolock)
+            .about("Turn autolock on or off, or replace its key")
+            .takes::<view::AutolockChange>()
+            .gives::<view::Autolock>(),
+        Route::post("/unlock", keys::unlock)
+            .about("Unlock this manager")
+            .takes::<view::Key>()
+            .gives::<Outcome>(),
+        Route::post("/backup", keys::backup)
+            .about("The cluster's state, encrypted with the key")
+            .takes::<view::Key>()
+            .gives_bytes(SEALED_MEDIA),
+    ]
+}
+
 fn content_routes(kind: ContentKind, all: &'static str, one: &'static str) -> [Route<Backend>; 4] {
     [
-        Route::get(all, move |State(node)| contents::list(node, kind))
+        Route::get(all, move |looking| contents::list(looking, kind))
             .about("List them, without their data")
+            .may_be_stale()
             .gives_all::<view::Content>(),
         Route::post(all, move |State(node), new| contents::create(node, kind, new))
             .about("Create one")
             .takes::<view::NewContent>()
             .gives::<Outcome>(),
-        Route::get(one, move |State(node), name| contents::inspect(node, kind, name))
+        Route::get(one, move |looking, name| contents::inspect(looking, kind, name))
             .about("One of them; only a config comes with its data")
+            .may_be_stale()
             .gives::<view::Content>(),
         Route::delete(one, move |State(node), names| contents::remove(node, kind, names))
             .about("Remove some, named with commas between them")
@@ -169,7 +236,7 @@ fn volume_routes() -> Vec<Route<Agent>> {
             .gives::<Outcome>(),
         Route::get("/volumes/{name}/archive", volumes::export)
             .about("A volume's files")
-            .gives_archive(),
+            .gives_bytes(ARCHIVE_MEDIA),
         Route::post("/volumes/{name}/archive", volumes::import)
             .about("Add files to a volume, which is created if need be")
             .takes_archive()
@@ -199,11 +266,14 @@ fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-async fn execute(manager: &Manager, command: Command) -> Answer<Outcome> {
+async fn execute(node: &Backend, command: Command) -> Answer<Outcome> {
     let at = now();
-    let outcome = manager.execute(command).await?;
+    Ok(outcome(at, node.manager()?.execute(command).await?))
+}
+
+fn outcome(at: Timestamp, outcome: command::Outcome) -> Json<Outcome> {
     let changes = outcome.effects.iter().map(translate::change).collect();
-    Ok(Json(Outcome { at, changes, warnings: outcome.warnings }))
+    Json(Outcome { at, changes, warnings: outcome.warnings })
 }
 
 /// The outcome of a change that needs no manager.

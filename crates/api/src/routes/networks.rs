@@ -9,20 +9,20 @@ use muster_model::{
     network::{NetworkSpec, Subnet},
 };
 
-use super::{Answer, Backend, execute, parse};
+use super::{Answer, Backend, Looking, execute, parse};
 use crate::{
     extract::{Document, Name},
     translate,
     view::{self, Error, ErrorCode},
 };
 
-pub async fn list(State(node): State<Backend>) -> Answer<Vec<view::Network>> {
-    let state = node.manager.read().await?;
+pub async fn list(looking: Looking) -> Answer<Vec<view::Network>> {
+    let state = looking.state().await?;
     Ok(Json(state.networks().map(|network| translate::network(&state, network)).collect()))
 }
 
-pub async fn inspect(State(node): State<Backend>, Name(name): Name) -> Answer<view::Network> {
-    let state = node.manager.read().await?;
+pub async fn inspect(looking: Looking, Name(name): Name) -> Answer<view::Network> {
+    let state = looking.state().await?;
     Ok(Json(translate::network(&state, state.find_network(&name)?)))
 }
 
@@ -37,13 +37,13 @@ pub async fn create(
         labels: new.labels,
         ..parse::<NetworkName>(&new.name)?.into()
     };
-    execute(&node.manager, Command::CreateNetwork(spec)).await
+    execute(&node, Command::CreateNetwork(spec)).await
 }
 
 pub async fn remove(State(node): State<Backend>, names: Name) -> Answer<view::Outcome> {
-    let state = node.manager.read().await?;
+    let state = node.read().await?;
     let ids = names.each(|name| Ok(state.find_network(name)?.id))?;
-    execute(&node.manager, Command::RemoveNetworks(ids)).await
+    execute(&node, Command::RemoveNetworks(ids)).await
 }
 
 fn subnets(new: &view::NewNetwork) -> Result<Vec<Subnet>, Error> {

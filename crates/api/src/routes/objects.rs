@@ -1,26 +1,29 @@
-//! Nodes, and any one object in full.
+//! Any one object in full.
 
-use axum::{Json, extract::State};
+use axum::Json;
 use muster_model::{content::ContentKind, name::StackName, refusal::ObjectKind, state};
 
-use super::{Answer, Backend};
+use super::{Answer, Looking, nodes};
 use crate::{
     extract::Name,
     lookup::{Found, find},
-    translate,
+    own, translate,
     view::{self, Object},
 };
 
-pub async fn nodes(State(node): State<Backend>) -> Answer<Vec<view::Node>> {
-    let state = node.manager.read().await?;
-    let mut nodes: Vec<_> = state.nodes().map(|node| translate::node(node)).collect();
-    nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Json(nodes))
-}
-
-pub async fn inspect(State(node): State<Backend>, Name(name): Name) -> Answer<Object> {
+pub async fn inspect(looking: Looking, Name(name): Name) -> Answer<Object> {
     use ObjectKind::*;
-    let state = node.manager.read().await?;
+    if let Some(worker) = looking.node.worker() {
+        if name == worker.description.name.as_str() {
+            return Ok(Json(Object::Node(nodes::inspect(looking, Name(name)).await?.0)));
+        }
+        let newest = own::find(&worker, &looking.node.own_tasks().await?, &name)?.pop();
+        let is_task = |row: &view::Task| row.id.starts_with(&name) || name.starts_with(&row.name);
+        if let Some((_, row)) = newest.filter(|(_, row)| is_task(row)) {
+            return Ok(Json(Object::Task(row)));
+        }
+    }
+    let state = looking.state().await?;
     Ok(Json(match find(&state, &[Service, Stack, Task, Network, Secret, Config, Node], &name)? {
         Found::Service(service) => Object::Service(translate::service_detail(&state, service)?),
         Found::Stack(name) => Object::Stack(stack(&state, name)),
@@ -30,7 +33,7 @@ pub async fn inspect(State(node): State<Backend>, Name(name): Name) -> Answer<Ob
             ContentKind::Secret => Object::Secret(translate::content_detail(&state, content)),
             ContentKind::Config => Object::Config(translate::content_detail(&state, content)),
         },
-        Found::Node(node) => Object::Node(translate::node(node)),
+        Found::Node(node) => Object::Node(nodes::detail(&looking, &state, node).await?),
     }))
 }
 

@@ -10,25 +10,34 @@ use muster_model::{
 };
 use muster_plan::progress;
 
-use super::{Answer, Backend, execute};
+use super::{Answer, Backend, Looking, execute};
 use crate::{
     extract::{Document, Name, Query},
     lookup::{Found, find},
-    translate,
+    own, translate,
     view::{self, ErrorCode},
 };
 
-pub async fn list(State(node): State<Backend>) -> Answer<Vec<view::Service>> {
-    let state = node.manager.read().await?;
+pub async fn list(looking: Looking) -> Answer<Vec<view::Service>> {
+    let state = looking.state().await?;
     Ok(Json(state.services().map(|service| translate::service(&state, service)).collect()))
 }
 
 /// By service and slot, and within a slot oldest first.
 pub async fn tasks(
-    State(node): State<Backend>,
+    looking: Looking,
     Query(filter): Query<view::TaskFilter>,
 ) -> Answer<Vec<view::Task>> {
-    let state = node.manager.read().await?;
+    if let Some(worker) = looking.node.worker() {
+        let known = looking.node.own_tasks().await?;
+        let tasks = match &filter.of {
+            Some(name) => own::find(&worker, &known, name)?,
+            None => own::tasks(&worker, &known, None),
+        };
+        let shown = tasks.into_iter().filter(|(task, _)| filter.all || !task.has_ended());
+        return Ok(Json(shown.map(|(_, row)| row).collect()));
+    }
+    let state = looking.state().await?;
     let of = filter.of.map(|name| find(&state, &[Service, Stack], &name)).transpose()?;
     let services: Vec<ServiceId> = match of {
         Some(Found::Service(service)) => vec![service.id],
@@ -46,7 +55,7 @@ pub async fn scale(
     State(node): State<Backend>,
     Document(scaling): Document<view::Scaling>,
 ) -> Answer<view::Outcome> {
-    let state = node.manager.read().await?;
+    let state = node.read().await?;
     let mut replicas = BTreeMap::new();
     for (name, count) in scaling.replicas {
         let service = state.find_service(&name)?;
@@ -54,16 +63,16 @@ pub async fn scale(
             return Err(ErrorCode::Invalid.because(format!("{} is named twice", service.spec.name)));
         }
     }
-    execute(&node.manager, Command::Scale(replicas)).await
+    execute(&node, Command::Scale(replicas)).await
 }
 
 pub async fn restart(State(node): State<Backend>, Name(name): Name) -> Answer<view::Outcome> {
-    let service = node.manager.read().await?.find_service(&name)?.id;
-    execute(&node.manager, Command::Restart(service)).await
+    let service = node.read().await?.find_service(&name)?.id;
+    execute(&node, Command::Restart(service)).await
 }
 
 pub async fn remove(State(node): State<Backend>, names: Name) -> Answer<view::Outcome> {
-    let state = node.manager.read().await?;
+    let state = node.read().await?;
     let (mut services, mut stacks) = (Vec::new(), Vec::new());
     for name in names.each(|name| Ok(name.to_owned()))? {
         match (find(&state, &[Stack, Service], &name)?, state.service_named(&name)) {
@@ -77,5 +86,5 @@ pub async fn remove(State(node): State<Backend>, names: Name) -> Answer<view::Ou
             _ => services.push(state.find_service(&name)?.id),
         }
     }
-    execute(&node.manager, Command::Remove { services, stacks }).await
+    execute(&node, Command::Remove { services, stacks }).await
 }

@@ -22,14 +22,14 @@ pub async fn watch(
     extract::State(node): extract::State<Backend>,
     Query(filter): Query<view::WatchFilter>,
 ) -> Result<Response, Error> {
-    let state = node.manager.read().await?;
+    let (state, states) = (node.read().await?, node.manager()?.watch());
     let find = |name: &str| match state.find_service(name) {
         Ok(service) => Ok(service.id),
         Err(refusal) => name.parse().map_err(|_| refusal),
     };
     let services = filter.services.split(',').map(find).collect::<Result<_, _>>()?;
     let since = filter.since.unwrap_or_else(now);
-    Ok(respond::lines(|out| follow(node.manager.watch(), services, since, out)))
+    Ok(respond::lines(|out| follow(states, services, since, out)))
 }
 
 async fn follow(
@@ -51,7 +51,7 @@ async fn follow(
         let due = times.into_iter().flatten().min();
         let pause = due.map_or(Duration::MAX, |due| due.since(now()).duration());
         if let Ok(Err(_)) = tokio::time::timeout(pause, states.changed()).await {
-            return Err(ErrorCode::Unavailable.because("the node is stopping"));
+            return Err(ErrorCode::Unavailable.because("this node's manager has stopped"));
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Gathers what the planner and the nodes have recorded about a service or task.
 
-use axum::{Json, extract};
+use axum::Json;
 use muster_model::{
     reason::Reason, refusal::ObjectKind, service::Service, state::State, task::Task,
 };
 use muster_plan::progress::{self, Verdict};
 
-use super::{Answer, Backend, now};
+use super::{Answer, Looking, now};
 use crate::{
     extract::Name,
     lookup::{Found, find},
@@ -16,11 +16,8 @@ use crate::{
 /// More would bury the answer. `ps --all` has every task.
 const SLOTS_SHOWN_MAX: usize = 10;
 
-pub async fn why(
-    extract::State(node): extract::State<Backend>,
-    Name(name): Name,
-) -> Answer<view::Explanation> {
-    let state = node.manager.read().await?;
+pub async fn why(looking: Looking, Name(name): Name) -> Answer<view::Explanation> {
+    let state = looking.state().await?;
     Ok(Json(match find(&state, &[ObjectKind::Service, ObjectKind::Task], &name)? {
         Found::Task(task) => of_task(&state, task),
         _ => of_service(&state, state.find_service(&name)?),

@@ -21,7 +21,10 @@ pub struct Error {
 
 words! {
     /// What a program can branch on.
-    ErrorCode { Invalid, NotFound, WrongMethod, Ambiguous, Conflict, TooLarge, Unavailable, Internal }
+    ErrorCode {
+        Invalid, NotFound, WrongMethod, Ambiguous, Conflict, TooLarge, NotManager, Locked,
+        Unavailable, Internal,
+    }
 }
 
 impl ErrorCode {

@@ -1,14 +1,15 @@
 //! The JSON that the API takes and gives.
 //!
 //! Invariant: a field, once released, keeps its name and meaning, whatever
-//! becomes of the model. No answer holds a secret's value or a login.
+//! becomes of the model. No answer holds a secret's value, a login or the root's key.
 
+mod cluster;
 mod error;
 mod request;
 mod resource;
 mod workload;
 
-pub use self::{error::*, request::*, resource::*, workload::*};
+pub use self::{cluster::*, error::*, request::*, resource::*, workload::*};
 
 /// An enum of fixed words, which prints as it is written in JSON.
 macro_rules! words {

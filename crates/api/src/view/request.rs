@@ -84,3 +84,10 @@ pub struct LogFilter {
     #[param(value_type = Option<String>, format = DateTime)]
     pub since: Option<Timestamp>,
 }
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+pub struct Freshness {
+    /// Answers from this manager's last known state, which needs no quorum and may be out of date.
+    #[serde(default)]
+    pub stale: bool,
+}

@@ -1,39 +1,14 @@
-//! What services use: nodes, networks, secrets, configs, volumes and images.
+//! What services use: networks, secrets, configs, volumes and images.
 
 use muster_model::{Labels, content::Payload, time::Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-
-use super::words;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Version {
     /// The release of Muster that answers.
     pub version: String,
 }
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-pub struct Node {
-    pub id: String,
-    pub name: String,
-    pub role: Role,
-    pub status: NodeStatus,
-    pub availability: Availability,
-    pub leader: bool,
-    pub address: Option<String>,
-    pub platform: String,
-    pub nano_cpus: u64,
-    pub memory_bytes: u64,
-    #[schema(value_type = BTreeMap<String, String>)]
-    pub labels: Labels,
-    pub version: String,
-}
-
-words! { Role { Manager, Worker } }
-
-words! { NodeStatus { Ready, Suspect, Down } }
-
-words! { Availability { Active, Pause, Drain } }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Network {

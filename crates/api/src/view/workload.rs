@@ -4,7 +4,7 @@ use muster_model::{Labels, time::Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Content, Network, Node, words};
+use super::{Content, Network, NodeDetail, words};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Service {
@@ -116,7 +116,7 @@ words! {
     Action { Create, Update, Roll, Remove, Unchanged }
 }
 
-words! { Kind { Service, Network, Secret, Config, Volume, Image } }
+words! { Kind { Service, Network, Secret, Config, Volume, Image, Node, Cluster } }
 
 /// How far the watched services are from what was asked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -182,7 +182,7 @@ pub enum Object {
     Network(Network),
     Secret(Content),
     Config(Content),
-    Node(Node),
+    Node(NodeDetail),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -49,29 +49,32 @@ impl Rig {
         image?.pinned.map(|digest| digest.to_string())
     }
 
-    /// Loads an image with one empty layer, whose id depends on its `name`.
     async fn load(&self, name: &str) -> view::Image {
-        let layer = vec![0; 1024];
-        let config = json!({
-            "os": "linux",
-            "architecture": Platform::native().architecture,
-            "config": {"Cmd": [name]},
-            "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
-        });
-        let list = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
-        let mut archive = tar::Builder::new(Vec::new());
-        for (path, bytes) in [
-            ("layer.tar", layer),
-            ("config.json", config.to_string().into()),
-            ("manifest.json", list.to_string().into()),
-        ] {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(bytes.len() as u64);
-            archive.append_data(&mut header, path, &bytes[..]).unwrap();
-        }
-        let archive = io::Cursor::new(archive.into_inner().unwrap());
-        self.client.upload::<Vec<_>>(Url::of(&["images"]), archive).await.unwrap().remove(0)
+        self.client.upload::<Vec<_>>(Url::of(&["images"]), archive(name)).await.unwrap().remove(0)
     }
+}
+
+/// Of an image with one empty layer, whose id depends on its `name`.
+fn archive(name: &str) -> io::Cursor<Vec<u8>> {
+    let layer = vec![0; 1024];
+    let config = json!({
+        "os": "linux",
+        "architecture": Platform::native().architecture,
+        "config": {"Cmd": [name]},
+        "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
+    });
+    let list = json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
+    let mut archive = tar::Builder::new(Vec::new());
+    for (path, bytes) in [
+        ("layer.tar", layer),
+        ("config.json", config.to_string().into()),
+        ("manifest.json", list.to_string().into()),
+    ] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        archive.append_data(&mut header, path, &bytes[..]).unwrap();
+    }
+    io::Cursor::new(archive.into_inner().unwrap())
 }
 
 #[tokio::test]
@@ -143,4 +146,21 @@ async fn what_is_no_archive_is_refused() {
     let rig = Rig::start().await;
     let upload = rig.client.upload::<Value>(Url::of(&["images"]), tokio::io::repeat(b'x'));
     assert!(refusal(upload.await, ErrorCode::Invalid).contains("cannot load the archive"));
+}
+
+#[tokio::test]
+async fn an_archive_reaches_every_node_that_answers() {
+    use view::DeliveryResult::{Failed, Loaded};
+    let rig = Rig::start().await;
+    let (deaf, worker) = (rig.add_worker("n2").await, rig.add_worker("n3").await);
+    deaf.answer_calls(false);
+    let url = || Url::of(&["cluster", "images"]);
+    let sent: view::Distribution = rig.client.upload(url(), archive("web:1")).await.unwrap();
+    let results = Vec::from_iter(sent.nodes.iter().map(|it| (&*it.node, it.result)));
+    assert_eq!(results, [("n1", Loaded), ("n2", Failed), ("n3", Loaded)]);
+    assert_eq!(worker.get::<Vec<view::Image>>(&["images"]).await.unwrap(), sent.images);
+
+    let junk = io::Cursor::new(vec![7; 4 << 20]);
+    refusal(rig.client.upload::<Value>(url(), junk).await, ErrorCode::Invalid);
+    refusal(worker.client.upload::<Value>(url(), archive("a")).await, ErrorCode::NotManager);
 }

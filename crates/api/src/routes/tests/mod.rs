@@ -1,75 +1,87 @@
 //! The routes over a socket, with a real manager and image store. The tests play the agent.
 
+mod cluster;
+mod host;
 mod images;
 mod objects;
 mod protocol;
 mod streams;
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, io, sync::Mutex, time::Duration};
 
-use muster_image::RegistrySettings;
+use muster_image::{ImageStore, RegistrySettings};
+use muster_manager::{Manager, ManagerConfig};
 use muster_model::{
     assignment::TaskReport,
-    id::NodeId,
+    id::TaskId,
     image::Platform,
-    log::Stream,
+    log::{LogQuery, LogRecord, Stream},
     node::NodeDescription,
     quantity::{Bytes, NanoCpus},
     spec::Driver,
     task::{TaskState, TaskStatus},
 };
-use muster_wire::AgentEnd;
+use muster_pki::{Credentials, NodeKey};
+use muster_wire::{Server, Tls};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::{net::UnixListener, sync::watch};
+use tokio::{
+    net::UnixListener,
+    sync::{mpsc, watch},
+};
 
+use self::host::{Host, describe};
 use super::*;
-use crate::client::{Answer as Streamed, Client, ClientError, Url};
+use crate::{
+    Standing,
+    client::{Answer as Streamed, Client, ClientError, Url},
+};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-type Logs = Arc<Mutex<BTreeMap<TaskId, watch::Sender<Vec<LogRecord>>>>>;
-
+/// The node `n1`, which has founded a cluster.
 struct Rig {
-    client: Client,
+    host: Host,
     manager: Manager,
-    agent: AgentEnd,
-    logs: Logs,
     dir: tempfile::TempDir,
+}
+
+impl std::ops::Deref for Rig {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.host
+    }
 }
 
 impl Rig {
     async fn start() -> Self {
-        let (dir, node) = (tempfile::tempdir().unwrap(), NodeId::from_bits(1));
-        let manager = Manager::open(&dir.path().join("store"), node).await.unwrap();
-        let description = NodeDescription {
-            name: "n1".parse().unwrap(),
-            hostname: "n1".into(),
-            address: None,
-            platform: Platform::native(),
-            cpus: NanoCpus::ONE_CORE,
-            memory: Bytes::mib(1024),
-            generic_resources: Default::default(),
-            labels: Default::default(),
-            drivers: [Driver::Container, Driver::Process].into(),
-            volume_drivers: ["local".to_owned()].into(),
-            routes: Vec::new(),
-            version: "1".into(),
-        };
-        let agent = manager.connect(node, description).await.unwrap();
-        let images =
-            ImageStore::open(dir.path().join("images"), RegistrySettings::default()).unwrap();
-        let logs = Logs::default();
-        let written = logs.clone();
-        let open = Arc::new(move |task, query| read_log(&written, task, query));
-        let backend = Backend { manager: manager.clone(), images, logs: open };
-        let socket = dir.path().join("muster.sock");
-        let router = mount(backend_routes(), backend).fallback(unknown);
-        let listener = UnixListener::bind(&socket).unwrap();
-        tokio::spawn(crate::server::run(listener, router, std::future::pending()));
-        Self { client: Client::new(socket), manager, agent, logs, dir }
+        let (dir, place) = (tempfile::tempdir().unwrap(), describe("n1").await);
+        let store = dir.path().join("store");
+        let identity = muster_manager::found(&store, place.0.clone()).await.unwrap();
+        let mut config = ManagerConfig::new(store, &identity).unwrap();
+        config.advertise = place.0.advertised;
+        let wire = (config.server.clone(), config.client.clone());
+        let manager = Manager::open(config).await.unwrap();
+        let (path, own) = (dir.path().to_owned(), Some(manager.clone()));
+        let host = Host::start(path, place, identity.credentials, wire, own, Vec::new()).await;
+        Self { host, manager, dir }
     }
 
+    async fn add_worker(&self, name: &str) -> Host {
+        let invitation: view::JoinToken = self.get(&["tokens", "worker"]).await.unwrap();
+        let (place, key) = (describe(name).await, NodeKey::generate().unwrap());
+        let (token, request) = (invitation.token.parse().unwrap(), key.request().unwrap());
+        let joined = muster_manager::join(&invitation.managers, &token, &request, &place.0, None);
+        let credentials = Credentials::new(key, joined.await.unwrap().issued, now()).unwrap();
+        let tls = Tls::new(&credentials).unwrap();
+        let wire = (Server::new(tls.clone()), muster_wire::Client::new(tls));
+        let managers = Vec::from_iter(self.description.advertised);
+        Host::start(self.dir.path().join(name), place, credentials, wire, None, managers).await
+    }
+}
+
+impl Host {
     async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, ClientError> {
         self.client.get(Url::of(path)).await
     }
@@ -103,18 +115,8 @@ impl Rig {
     }
 
     async fn report(&self, task: &str, state: TaskState, message: Option<&str>) {
-        let running = state == TaskState::Running;
-        let status = TaskStatus {
-            state,
-            since: now(),
-            ready: running,
-            pid: running.then_some(42),
-            started: (state != TaskState::Rejected).then(now),
-            message: message.map(String::from),
-            ..TaskStatus::default()
-        };
-        let report = TaskReport { task: task.parse().unwrap(), status };
-        self.agent.reporter().report(vec![report]).await.unwrap();
+        let report = TaskReport { task: task.parse().unwrap(), status: status(state, message) };
+        self.reporter.report(vec![report]).await.unwrap();
     }
 
     fn write_log(&self, task: &str, time: i64, text: &str) {
@@ -125,23 +127,17 @@ impl Rig {
     }
 }
 
-fn read_log(logs: &Logs, task: TaskId, query: LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> {
-    let mut log = logs.lock().unwrap().entry(task).or_default().subscribe();
-    let mut read = query.tail.map_or(0, |tail| log.borrow().len().saturating_sub(tail as usize));
-    let (sender, receiver) = mpsc::channel(4);
-    tokio::spawn(async move {
-        loop {
-            let new = log.borrow_and_update()[read..].to_vec();
-            read += new.len();
-            for record in new.into_iter().filter(|record| Some(record.time) >= query.since) {
-                let _ = sender.send(Ok(record)).await;
-            }
-            if !query.follow || log.changed().await.is_err() {
-                break;
-            }
-        }
-    });
-    receiver
+fn status(state: TaskState, message: Option<&str>) -> TaskStatus {
+    let running = state == TaskState::Running;
+    TaskStatus {
+        state,
+        since: now(),
+        ready: running,
+        pid: running.then_some(42),
+        started: (state != TaskState::Rejected).then(now),
+        message: message.map(String::from),
+        ..TaskStatus::default()
+    }
 }
 
 #[track_caller]

@@ -32,7 +32,7 @@ async fn listings_have_the_promised_fields() {
     );
     assert_has(
         &rig.get::<Value>(&["nodes"]).await.unwrap()[0],
-        json!({"id": NodeId::from_bits(1), "name": "n1", "role": "manager", "status": "ready",
+        json!({"id": rig.manager.leader().unwrap(), "name": "n1", "role": "manager", "status": "ready",
                "availability": "active", "leader": true}),
     );
 }

@@ -123,3 +123,53 @@ async fn a_reader_that_stalls_holds_up_nobody_and_loses_nothing() {
     rig.post("scale", json!({"replicas": {"shop_web": 3}})).await.unwrap();
     assert!(texts(&mut stalled, 303).await == whole);
 }
+
+/// A task on `n1` that wrote `ad`, and one on the worker `n2` that wrote `bc` at one moment.
+async fn spread() -> (Rig, Host, String) {
+    let rig = Rig::start().await;
+    let worker = rig.add_worker("n2").await;
+    rig.deploy(2).await;
+    let (near, far) = (rig.run_task().await, worker.run_task().await);
+    rig.write_log(&near, 1, "a");
+    rig.write_log(&near, 3, "d");
+    worker.write_log(&far, 2, "b");
+    worker.write_log(&far, 2, "c");
+    (rig, worker, far)
+}
+
+#[tokio::test]
+async fn logs_come_from_every_node_and_an_absent_one_is_named() {
+    let (rig, worker, _) = spread().await;
+    assert_eq!(texts(&mut logs(&rig, "shop_web", LogFilter::default()).await, 99).await, "abcd");
+    worker.answer_calls(false);
+    let mut stream = logs(&rig, "shop_web", LogFilter::default()).await;
+    assert!(refusal(stream.line::<view::LogRecord>().await, ErrorCode::Unavailable).contains("n2"));
+    assert_eq!(texts(&mut stream, 99).await, "ad");
+}
+
+#[tokio::test]
+async fn following_goes_on_where_a_node_left_off() {
+    let (rig, worker, far) = spread().await;
+    let mut stream = logs(&rig, "shop_web", LogFilter { follow: true, ..Default::default() }).await;
+    assert_eq!(texts(&mut stream, 4).await.len(), 4);
+    worker.answer_calls(false);
+    refusal(stream.line::<view::LogRecord>().await, ErrorCode::Unavailable);
+    worker.write_log(&far, 2, "e");
+    worker.write_log(&far, 4, "f");
+    worker.answer_calls(true);
+    assert_eq!(texts(&mut stream, 2).await, "ef");
+}
+
+#[tokio::test]
+async fn stalled_and_interrupted_readers_of_another_node_hold_up_nobody() {
+    let (rig, worker, far) = spread().await;
+    let follow = LogFilter { follow: true, ..Default::default() };
+    let _stalled = logs(&rig, &far, follow).await;
+    (10..310).for_each(|time| worker.write_log(&far, time, &"x".repeat(8192)));
+    for _ in 0..100 {
+        let mut interrupted = logs(&rig, &far, LogFilter { tail: Some(1), ..follow }).await;
+        assert_eq!(texts(&mut interrupted, 1).await.len(), 8192);
+    }
+    let whole = texts(&mut logs(&rig, &far, LogFilter::default()).await, 999).await;
+    assert_eq!(whole.len(), 2 + 300 * 8192);
+}

@@ -1,0 +1,133 @@
+//! What the routes need of a node, and which of it they may have.
+//!
+//! Invariant: only a manager speaks for the cluster. Any other node says why it does not.
+
+use std::{io, sync::Arc, time::Duration};
+
+use axum::{extract::FromRequestParts, http::request::Parts};
+use futures_util::future::BoxFuture;
+use muster_agent::OwnTasks;
+use muster_image::ImageStore;
+use muster_manager::Manager;
+use muster_model::{
+    id::TaskId,
+    log::{LogQuery, LogRecord},
+    node::Role,
+    state::State,
+};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
+
+use crate::{
+    Member, Standing, extract,
+    view::{Error, ErrorCode},
+};
+
+/// For the leader to confirm a read that can do without. It outlasts most elections.
+const CONFIRMATION_PATIENCE: Duration = Duration::from_secs(1);
+
+const AGENT_PATIENCE: Duration = Duration::from_secs(5);
+
+pub type Records = mpsc::Receiver<io::Result<LogRecord>>;
+
+/// A node, apart from its volumes.
+#[derive(Clone)]
+pub struct Backend {
+    pub standing: watch::Receiver<Standing>,
+    pub images: ImageStore,
+    pub logs: Arc<dyn Fn(TaskId, LogQuery) -> Records + Send + Sync>,
+    pub tasks: Arc<dyn Fn() -> BoxFuture<'static, Option<OwnTasks>> + Send + Sync>,
+}
+
+impl Backend {
+    pub fn member(&self) -> Result<Arc<Member>, Error> {
+        match &*self.standing.borrow() {
+            Standing::Member(member) => Ok(member.clone()),
+            Standing::Outside(reason) => Err(ErrorCode::Unavailable.because(reason)),
+            Standing::Locked(_) => Err(ErrorCode::Locked
+                .because("this manager is locked; give it the unlock key with `muster unlock`")),
+        }
+    }
+
+    /// This node, if it is a worker.
+    pub fn worker(&self) -> Option<Arc<Member>> {
+        self.member().ok().filter(|member| member.role == Role::Worker)
+    }
+
+    pub fn manager(&self) -> Result<Manager, Error> {
+        let member = self.member()?;
+        match (member.role, &member.manager) {
+            (Role::Worker, _) => Err(ask_a_manager(&member, "answers only about itself")),
+            (Role::Manager, Some(manager)) => Ok(manager.clone()),
+            (Role::Manager, None) => Err(ErrorCode::Unavailable.because(format!(
+                "the manager of {} is not running at the moment; the node's log says why",
+                member.description.name
+            ))),
+        }
+    }
+
+    /// The state with every acknowledged change.
+    pub async fn read(&self) -> Result<State, Error> {
+        Ok(self.manager()?.read().await?)
+    }
+
+    /// As [`Self::read`] if there is a quorum, and otherwise the last known state.
+    pub async fn read_or_recall(&self) -> Result<State, Error> {
+        let manager = self.manager()?;
+        match timeout(CONFIRMATION_PATIENCE, manager.read()).await {
+            Ok(Ok(state)) => Ok(state),
+            Ok(Err(_)) | Err(_) => self.recall(),
+        }
+    }
+
+    fn recall(&self) -> Result<State, Error> {
+        let state = self.manager()?.watch().borrow().clone();
+        // An empty state would pass for a cluster with nothing in it.
+        state.cluster().is_some().then_some(state).ok_or_else(|| {
+            ErrorCode::Unavailable.because("this manager has no copy of the cluster's state yet")
+        })
+    }
+
+    pub async fn own_tasks(&self) -> Result<OwnTasks, Error> {
+        let tasks = timeout(AGENT_PATIENCE, (self.tasks)()).await.ok().flatten();
+        tasks.ok_or_else(|| ErrorCode::Unavailable.because("this node's agent does not answer"))
+    }
+}
+
+/// `limit` completes a sentence whose subject is the worker.
+pub fn ask_a_manager(worker: &Member, limit: &str) -> Error {
+    let managers: Vec<_> = worker.managers.iter().map(ToString::to_string).collect();
+    let managers = if managers.is_empty() { "none is known".into() } else { managers.join(", ") };
+    ErrorCode::NotManager.because(format!(
+        "{} is a worker, and {limit}; run the command on a manager: {managers}",
+        worker.description.name
+    ))
+}
+
+/// A request that only looks, and may have asked for the last known state.
+pub struct Looking {
+    pub node: Backend,
+    pub stale: bool,
+}
+
+impl Looking {
+    pub async fn state(&self) -> Result<State, Error> {
+        if self.stale {
+            return self.node.recall();
+        }
+        self.node.manager()?.read().await.map_err(|cause| {
+            let Error { code, message } = cause.into();
+            code.because(format!("{message}\nAdd --stale to see the last known state."))
+        })
+    }
+}
+
+impl FromRequestParts<Backend> for Looking {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, node: &Backend) -> Result<Self, Error> {
+        Ok(Self { node: node.clone(), stale: extract::freshness(parts)?.stale })
+    }
+}

@@ -1,0 +1,108 @@
+//! Nodes.
+
+use axum::{Json, extract};
+use muster_model::{
+    command::{Command, NodeChange},
+    node::{Availability, Node, Role},
+    state::State,
+};
+
+use super::{Answer, Backend, Looking, execute};
+use crate::{
+    backend::ask_a_manager,
+    extract::{Document, Name, Query},
+    own, translate,
+    view::{self, Error, Reachability},
+};
+
+pub async fn list(looking: Looking) -> Answer<Vec<view::Node>> {
+    if let Some(worker) = looking.node.worker() {
+        return Ok(Json(vec![own::node(&worker)]));
+    }
+    let state = looking.state().await?;
+    let group = Group::of(&looking).await?;
+    let mut nodes: Vec<_> = state.nodes().map(|node| group.row(node)).collect();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Json(nodes))
+}
+
+pub async fn inspect(looking: Looking, Name(name): Name) -> Answer<view::NodeDetail> {
+    let Some(worker) = looking.node.worker() else {
+        let state = looking.state().await?;
+        return Ok(Json(detail(&looking, &state, state.find_node(&name)?).await?));
+    };
+    let node = own::node(&worker);
+    if name != node.name && !node.id.starts_with(&name) {
+        return Err(ask_a_manager(&worker, "knows no other node"));
+    }
+    let tasks = own::tasks(&worker, &looking.node.own_tasks().await?, None);
+    let tasks = tasks.into_iter().filter(|(task, _)| !task.has_ended()).map(|(_, row)| row);
+    let (certified_role, certificate_expires) = (None, None);
+    Ok(Json(view::NodeDetail { node, certified_role, certificate_expires, tasks: tasks.collect() }))
+}
+
+pub async fn detail(
+    looking: &Looking,
+    state: &State,
+    node: &Node,
+) -> Result<view::NodeDetail, Error> {
+    let tasks = state.node_tasks(node.id).filter(|task| !task.has_ended());
+    Ok(view::NodeDetail {
+        node: Group::of(looking).await?.row(node),
+        certified_role: node.certificate.map(|certificate| translate::role(certificate.role)),
+        certificate_expires: node.certificate.map(|certificate| certificate.expires),
+        tasks: tasks.map(|task| translate::task(state, task)).collect(),
+    })
+}
+
+pub async fn change(
+    extract::State(node): extract::State<Backend>,
+    Name(name): Name,
+    Document(change): Document<view::NodeChange>,
+) -> Answer<view::Outcome> {
+    let change = match change {
+        view::NodeChange::Availability(to) => NodeChange::Availability(match to {
+            view::Availability::Active => Availability::Active,
+            view::Availability::Pause => Availability::Pause,
+            view::Availability::Drain => Availability::Drain,
+        }),
+        view::NodeChange::Role(view::Role::Manager) => NodeChange::Role(Role::Manager),
+        view::NodeChange::Role(view::Role::Worker) => NodeChange::Role(Role::Worker),
+        view::NodeChange::Labels { set, remove } => NodeChange::Labels { set, remove },
+    };
+    apply(&node, &name, change).await
+}
+
+pub async fn remove(
+    extract::State(node): extract::State<Backend>,
+    Name(name): Name,
+    Query(view::NodeRemoval { force }): Query<view::NodeRemoval>,
+) -> Answer<view::Outcome> {
+    apply(&node, &name, NodeChange::Remove { force }).await
+}
+
+async fn apply(backend: &Backend, name: &str, change: NodeChange) -> Answer<view::Outcome> {
+    let node = backend.read().await?.find_node(name)?.id;
+    execute(backend, Command::Node { node, change }).await
+}
+
+/// The managers' group.
+struct Group(muster_manager::Condition);
+
+impl Group {
+    async fn of(looking: &Looking) -> Result<Self, Error> {
+        Ok(Self(looking.node.manager()?.condition().await))
+    }
+
+    fn row(&self, node: &Node) -> view::Node {
+        let member = self.0.seats.iter().find(|member| member.node == node.id);
+        let reachability = match member {
+            Some(member) if member.voter && !member.reachable => Some(Reachability::Unreachable),
+            Some(member) if member.voter => Some(Reachability::Reachable),
+            Some(_) => Some(Reachability::Joining),
+            None => (node.role == Role::Manager).then_some(Reachability::Joining),
+        };
+        let leader = self.0.leader == Some(node.id);
+        view::Node { leader, reachability, ..translate::node(node) }
+    }
+}
