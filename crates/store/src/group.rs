@@ -109,6 +109,7 @@ impl Group {
             Err(cause) = running.follow_role(founder, &self.status, &self.opened) => cause,
             cause = running.tend_members(self.status.subscribe()) => cause,
             cause = self.peers.announce(self.status.subscribe()) => cause,
+            cause = self.peers.stand_by(self.status.subscribe()) => cause,
             cause = self.compaction.run(&raft, &disk, image) => cause,
         };
         let cause = disk.fault.raise(cause);

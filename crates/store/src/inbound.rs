@@ -71,7 +71,7 @@ impl Running {
             return Ok(Answer::OtherGroup);
         }
         self.peers.called_by(from, address);
-        if matches!(message, Message::Hello) {
+        if matches!(message, Message::Hello | Message::Standby) {
             return Ok(Answer::Done);
         }
         if to != Some(self.peers.me) {
@@ -90,7 +90,7 @@ impl Running {
     async fn obey(&self, message: Message) -> Result<Answer, StoreError> {
         let (raft, inbox, origin) = (&self.raft, &self.inbox, Path::new(ORIGIN));
         Ok(match message {
-            Message::Hello => Answer::Done,
+            Message::Hello | Message::Standby => Answer::Done,
             Message::Vote(request) => {
                 Answer::Vote(raft.vote(request).await.map_err(StoreError::internal)?)
             }

@@ -49,6 +49,8 @@ impl Step {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Message {
     Hello,
+    /// A greeting on the connection that entries would take.
+    Standby,
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
@@ -80,7 +82,9 @@ impl Message {
     /// Whether it may be large, and so must stay out of the way of heartbeats and votes.
     pub fn lane(&self) -> Lane {
         match self {
-            Self::AppendPart { .. } | Self::Append { entries: Some(_), .. } => Lane::Control,
+            Self::Standby | Self::AppendPart { .. } | Self::Append { entries: Some(_), .. } => {
+                Lane::Control
+            }
             Self::SnapshotPiece { .. } | Self::SnapshotEnd { .. } => Lane::Bulk,
             _ => Lane::Urgent,
         }

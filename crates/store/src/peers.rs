@@ -26,6 +26,8 @@ use crate::{
 /// How often a member without a leader tells the others where it is.
 const ANNOUNCE_PERIOD: Duration = Duration::from_millis(400);
 
+const STANDBY_PERIOD: Duration = Duration::from_secs(1);
+
 struct Contact {
     store: Member,
     heard: Instant,
@@ -105,6 +107,24 @@ impl Peers {
             let _ = tokio::join!(
                 tokio::time::timeout(ANNOUNCE_PERIOD, greetings),
                 sleep(ANNOUNCE_PERIOD)
+            );
+        }
+        std::future::pending().await
+    }
+
+    /// While following, keeps connections to the others open, so that an election and
+    /// the first commit after it need no handshake. Never ends.
+    pub async fn stand_by(self: &Arc<Self>, mut status: watch::Receiver<Status>) -> StoreError {
+        while let Some(network) = &self.network
+            && status.wait_for(|status| matches!(status, Status::Following { .. })).await.is_ok()
+        {
+            let others = network.book.all().into_keys().filter(|node| *node != self.me.node);
+            let calls = others.flat_map(|node| {
+                [Message::Hello, Message::Standby].map(|message| self.exchange(node, None, message))
+            });
+            let _ = tokio::join!(
+                tokio::time::timeout(STANDBY_PERIOD, join_all(calls)),
+                sleep(STANDBY_PERIOD)
             );
         }
         std::future::pending().await

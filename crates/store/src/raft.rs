@@ -14,13 +14,14 @@ use crate::{
     snapshot::Contents,
 };
 
-/// Also the longest round trip that a heartbeat may take.
-const HEARTBEAT_MS: u64 = 150;
+/// Raft discards an answer that takes longer than its heartbeat interval, so this is as
+/// long as it may be, and `role` sends the heartbeats in between.
+const HEARTBEAT_MS: u64 = 290;
 
 /// A follower waits out the leader's lease, which is the maximum, and then a time in
-/// this range: 800 to 900 ms of silence in all, or five heartbeats lost in a row.
-const ELECTION_MS_MIN: u64 = 350;
-const ELECTION_MS_MAX: u64 = 450;
+/// this range: 700 to 800 ms of silence in all, or seven heartbeats lost in a row.
+const ELECTION_MS_MIN: u64 = 300;
+const ELECTION_MS_MAX: u64 = 400;
 
 openraft::declare_raft_types!(
     pub(crate) Types: D = Proposal, R = Verdict, NodeId = Member, Node = EmptyNode

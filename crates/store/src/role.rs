@@ -26,11 +26,11 @@ use crate::{
 /// After this long without a word a member counts as missing. Longer than an election takes.
 pub(crate) const SILENCE_MAX: Duration = Duration::from_millis(1500);
 
-/// How often a member with others looks at the clock.
+/// How often a member with others looks at the clock, and a leader sends a heartbeat.
 pub(crate) const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
-/// Two heartbeats unanswered, of the three that a lease lasts.
-const LEASE_LOW: Duration = Duration::from_millis(350);
+/// Three quarters of the lease, without which Raft takes no proposal.
+const LEASE_LOW: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Debug)]
 pub enum Status {
@@ -115,6 +115,9 @@ impl Running {
             if ticking == idle {
                 ticking = !idle;
                 raft.runtime_config().tick(ticking);
+            }
+            if ticking && metrics.state == ServerState::Leader {
+                raft.trigger().heartbeat().await.map_err(StoreError::internal)?;
             }
             let before = status.borrow().clone();
             let now = self.assess(&metrics, &before, &mut in_touch).await;

@@ -41,7 +41,7 @@ impl Head {
 
 pub(crate) enum Contents {
     /// The open file, which a newer snapshot does not disturb.
-    Stored(Reader),
+    Stored(Box<Reader>),
     Received(Box<Image>),
 }
 
@@ -115,7 +115,7 @@ impl Snapshots {
         let reader = Reader::open(&self.directory)?;
         Ok(reader.map(|reader| Snapshot {
             meta: reader.head.meta(),
-            snapshot: Contents::Stored(reader),
+            snapshot: Contents::Stored(Box::new(reader)),
         }))
     }
 }

@@ -202,7 +202,7 @@ impl Store {
         }
     }
 
-    /// The members as this one knows them. Only the leader hears from all the others.
+    /// The members as this one knows them.
     pub fn members(&self) -> Vec<MemberInfo> {
         self.running.borrow().as_ref().map(Running::members).unwrap_or_default()
     }

@@ -89,9 +89,12 @@ async fn a_follower_reads_every_write_and_names_its_leader_or_who_is_missing() {
     for _ in 0..10 {
         let state = cluster.write(1, 10).await;
         assert_eq!(store.read().await.unwrap(), state);
-        followed.apply(&commits.next().await.unwrap().changes.unwrap()[0]);
+        // A write that an election left in doubt is made again, so there may be two.
+        while followed.sequence() < state.sequence() {
+            followed.apply(&commits.next().await.unwrap().changes.unwrap()[0]);
+        }
+        assert_eq!(followed, state);
     }
-    assert_eq!(followed.sequence(), 10);
 
     let (leader, follower, other) = cluster.roles().await;
     let since = Instant::now();
