@@ -18,7 +18,7 @@ use muster_model::{
     state::State,
     time::Timestamp,
 };
-use muster_wire::{Expect, Target, WireError};
+use muster_wire::{Client, Expect, Target, WireError};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
@@ -41,7 +41,8 @@ pub fn target(node: &Node) -> Result<Target, String> {
 #[derive(Clone)]
 pub struct Relay {
     node: Backend,
-    member: Arc<Member>,
+    me: NodeId,
+    peers: Client,
     /// A worker has none, and reads only its own logs.
     states: Option<watch::Receiver<State>>,
     absent: Arc<Mutex<BTreeSet<NodeId>>>,
@@ -54,12 +55,12 @@ enum Fault {
 }
 
 impl Relay {
-    pub fn new(node: Backend, member: Arc<Member>, states: Option<watch::Receiver<State>>) -> Self {
-        Self { node, member, states, absent: Arc::default() }
+    pub fn new(node: Backend, member: &Member, states: Option<watch::Receiver<State>>) -> Self {
+        Self { node, me: member.id, peers: member.peers.clone(), states, absent: Arc::default() }
     }
 
     pub fn open(&self, node: NodeId, task: TaskId, query: LogQuery) -> Records {
-        if node == self.member.id {
+        if node == self.me {
             return (self.node.logs)(task, query);
         }
         let (reader, records) = mpsc::channel(RECORDS_AHEAD_MAX);
@@ -111,7 +112,7 @@ impl Relay {
         let target = target.unwrap_or(Err("it has left the cluster".into()));
         let target = target.map_err(Fault::Absent)?;
         let asked: Timestamp = std::time::SystemTime::now().into();
-        let mut records = remote_logs(&self.member.peers, &target, task, *query)
+        let mut records = remote_logs(&self.peers, &target, task, *query)
             .await
             .map_err(|cause| Fault::Absent(cause.to_string()))?;
         self.note_absence(node, false);

@@ -264,6 +264,8 @@ impl From<ManagerError> for Error {
     fn from(error: ManagerError) -> Self {
         match error {
             ManagerError::Refused(refusal) => refusal.into(),
+            ManagerError::Pki(_) => ErrorCode::Conflict.because(error),
+            ManagerError::Backup(_) => ErrorCode::Internal.because(error),
             _ => ErrorCode::Unavailable.because(error),
         }
     }

@@ -110,7 +110,7 @@ pub async fn logs(
             "{name} has more than {TASKS_MAX} tasks to merge; name one, as in {name}.1"
         )));
     }
-    let relay = Relay::new(node.clone(), node.member()?, states);
+    let relay = Relay::new(node.clone(), &*node.member()?, states);
     let query = LogQuery { follow: filter.follow, tail: filter.tail, since: filter.since };
     Ok(respond::lines(|out| async move {
         // All at once, so that nodes which do not answer are waited for together.
