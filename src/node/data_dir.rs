@@ -6,7 +6,7 @@
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
-    io::{self, Write},
+    io,
     os::{
         fd::AsRawFd,
         unix::{
@@ -17,20 +17,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use muster_model::id::NodeId;
 use rustix::{
     fs::{FlockOperation, fcntl_lock},
     io::Errno,
     process::{FlockType, Pid, fcntl_getlk},
 };
-use serde::Deserialize;
 
+use super::record::{self, Record};
 use crate::cli::{Failure, SOCKET_NAME};
 
-/// Rises when a release lays the directory out in a way that an earlier one would misread.
-const FORMAT: u32 = 1;
-
-const IDENTITY: &str = "node.toml";
+/// The node's keys and certificate.
+pub const IDENTITY: &str = "identity";
+pub const STORE: &str = "store";
 const LOCK: &str = "lock";
 
 pub struct DataDir {
@@ -44,9 +42,9 @@ pub struct DataDir {
 pub struct Holder(pub Option<Pid>);
 
 impl DataDir {
-    /// Takes the directory for `serve`, founding a node in it if it is new.
-    pub fn claim(path: &Path) -> Result<(Self, NodeId), Failure> {
-        if read_identity(path)?.is_none() {
+    /// Takes the directory for a node, making it if need be.
+    pub fn claim(path: &Path) -> Result<(Self, Record), Failure> {
+        if Record::read(path)?.is_none() {
             refuse_foreign(path)?;
             let parent = path.parent().unwrap_or(path);
             let made = fs::create_dir_all(parent)
@@ -59,13 +57,16 @@ impl DataDir {
         }
         let private = dir.handle.set_permissions(Permissions::from_mode(0o700));
         private.map_err(|cause| Failure::unwritable(path, cause))?;
-        let node = read_identity(path)?.map_or_else(|| dir.found(), Ok)?;
-        Ok((dir, node))
+        let record = Record::read(path)?;
+        if record.is_none() {
+            Record::default().write(&dir.path)?;
+        }
+        Ok((dir, record.unwrap_or_default()))
     }
 
     /// Opens the directory without locking it, if it is a node's.
     pub fn existing(path: &Path) -> Result<Option<Self>, Failure> {
-        read_identity(path)?.map(|_| Self::open(path)).transpose()
+        Record::read(path)?.map(|_| Self::open(path)).transpose()
     }
 
     /// Takes the lock until this is dropped, or says who has it.
@@ -119,12 +120,7 @@ impl DataDir {
     }
 
     pub fn remove_socket(&self) -> Result<(), Failure> {
-        match fs::remove_file(self.socket()) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-                Err(Failure::unwritable(&self.socket(), cause))
-            }
-            _ => Ok(()),
-        }
+        remove(&self.socket())
     }
 
     fn open(path: &Path) -> Result<Self, Failure> {
@@ -137,51 +133,38 @@ impl DataDir {
         open().map_err(|cause| Failure::unwritable(path, cause))
     }
 
-    fn found(&self) -> Result<NodeId, Failure> {
-        let node = NodeId::from_bits(rand::random());
-        let (path, draft) = (self.path.join(IDENTITY), self.path.join("node.toml.new"));
-        let write = || {
-            let mut file = File::create(&draft)?;
-            file.write_all(format!("format = {FORMAT}\nid = \"{node}\"\n").as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            self.handle.sync_all()
-        };
-        write().map(|()| node).map_err(|cause| Failure::unwritable(&path, cause))
-    }
-
     fn unlockable(&self, cause: io::Error) -> Failure {
         Failure::Failed(format!("cannot lock {}: {cause}", self.path.display()))
     }
 }
 
-fn read_identity(dir: &Path) -> Result<Option<NodeId>, Failure> {
-    /// All that a newer format is sure to share with this one.
-    #[derive(Deserialize)]
-    struct Header {
-        format: u32,
+/// Whether a node has been founded, joined or restored in `dir`.
+pub fn is_used(dir: &Path) -> Result<bool, Failure> {
+    Ok(Record::read(dir)?.is_some_and(|record| record.id.is_some()) || dir.join(IDENTITY).exists())
+}
+
+/// Removes a file, if it is there.
+pub fn remove(path: &Path) -> Result<(), Failure> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+            Err(Failure::unwritable(path, cause))
+        }
+        _ => Ok(()),
     }
-    #[derive(Deserialize)]
-    struct Identity {
-        id: NodeId,
-    }
-    let path = dir.join(IDENTITY);
-    let failure = |problem: String| Failure::Failed(format!("{} {problem}", path.display()));
-    let damaged = |error: toml::de::Error| {
-        failure(format!("is damaged: {}\nRestore it from a backup.", error.message()))
+}
+
+/// With its drafts, and the damaged ones that were set aside.
+pub fn erase_store(dir: &Path) -> Result<(), Failure> {
+    let erase = || {
+        for entry in fs::read_dir(dir)? {
+            let path = entry?.path();
+            if path.file_prefix().is_some_and(|name| name == STORE) && path.is_dir() {
+                fs::remove_dir_all(path)?;
+            }
+        }
+        Ok(())
     };
-    let text = match fs::read_to_string(&path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        text => text.map_err(|cause| failure(format!("cannot be read: {cause}")))?,
-    };
-    let Header { format } = toml::from_str(&text).map_err(damaged)?;
-    if format > FORMAT {
-        return Err(failure(format!(
-            "is from a newer release of Muster (format {format}; this one reads {FORMAT})\n\
-             Run that release, or give another --data-dir."
-        )));
-    }
-    toml::from_str(&text).map(|Identity { id }| Some(id)).map_err(damaged)
+    erase().map_err(|cause| Failure::unwritable(&dir.join(STORE), cause))
 }
 
 /// A node makes its directory private and mounts below it, which must not befall `/var`.
@@ -191,14 +174,15 @@ fn refuse_foreign(dir: &Path) -> Result<(), Failure> {
         return Ok(());
     };
     // Another `serve` may have founded a node here since the caller looked.
-    if dir.join(IDENTITY).exists() {
+    if dir.join(record::FILE).exists() {
         return Ok(());
     }
     Err(Failure::Failed(format!(
-        "{} holds the folder {:?} and no {IDENTITY}, so it is neither empty nor a node's\n\
-         Give an empty directory as --data-dir, or restore {IDENTITY}.",
+        "{} holds the folder {:?} and no {file}, so it is neither empty nor a node's\n\
+         Give an empty directory as --data-dir, or restore {file}.",
         dir.display(),
-        folder.file_name()
+        folder.file_name(),
+        file = record::FILE,
     )))
 }
 
@@ -214,7 +198,11 @@ mod tests {
     fn a_node_keeps_its_id_in_a_private_directory_of_any_length() {
         let parent = tempfile::tempdir().unwrap();
         let path = parent.path().join("long".repeat(50)).join("data");
-        let (dir, node) = DataDir::claim(&path).unwrap();
+        let (dir, mut node) = DataDir::claim(&path).unwrap();
+        assert!(!is_used(&path).unwrap());
+        node.id = Some(muster_model::id::NodeId::from_bits(7));
+        node.write(&path).unwrap();
+        assert!(is_used(&path).unwrap());
         drop(dir.listen().unwrap());
         drop(dir);
 
@@ -226,8 +214,8 @@ mod tests {
     #[test]
     fn a_directory_that_is_not_ours_to_use_is_left_untouched() {
         for (file, text, says) in [
-            (IDENTITY, "format = 2\nid = 7", "newer release"),
-            (IDENTITY, "", "damaged"),
+            (record::FILE, "format = 99\nid = 7", "newer release"),
+            (record::FILE, "", "damaged"),
             ("store/log", "", "neither empty nor a node's"),
         ] {
             let dir = tempfile::tempdir().unwrap();

@@ -1,27 +1,53 @@
 //! What this node tells the managers about itself.
 
+use std::net::SocketAddr;
+
 use muster_model::{
     image::Platform,
+    name::NodeName,
     node::NodeDescription,
     quantity::{Bytes, NanoCpus},
     spec::{Driver, VolumeSource},
+    state::FEATURE_VERSION,
 };
 
-use super::settings::Settings;
+use super::{addresses, record::Record, settings::Settings};
 use crate::cli::Failure;
 
-pub fn describe(settings: &Settings) -> Result<NodeDescription, Failure> {
+/// The node's name, and the host's.
+pub fn names(settings: &Settings) -> Result<(NodeName, String), Failure> {
     let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let name = settings.name.clone().map_or_else(|| hostname.parse(), Ok).map_err(|error| {
         Failure::Usage(format!("the host's name will not do, so give one with --name: {error}"))
     })?;
+    Ok((name, hostname))
+}
+
+/// `bound` is the address of the node's port.
+pub fn describe(
+    settings: &Settings,
+    record: &Record,
+    bound: SocketAddr,
+) -> Result<NodeDescription, Failure> {
+    let (name, hostname) = names(settings)?;
+    let managers: Vec<_> = record.managers.values().chain(&settings.join).copied().collect();
+    let advertised = addresses::advertised(
+        record.advertise,
+        bound,
+        &managers,
+        addresses::route_to,
+        addresses::first_own,
+    );
+    let is_placed = record.listen.or(record.advertise).is_some();
     // Tasks run outside this process's cgroup, so its quota says nothing of their room.
     let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count());
     let system = rustix::system::sysinfo();
     Ok(NodeDescription {
         name,
         hostname,
-        address: settings.address,
+        address: advertised.filter(|_| is_placed).map(|address| address.ip()),
+        advertised,
+        feature_version: FEATURE_VERSION,
         platform: Platform::native(),
         cpus: NanoCpus(u64::from(cores) * NanoCpus::ONE_CORE.0),
         memory: Bytes((system.totalram as u64).saturating_mul(system.mem_unit.into())),

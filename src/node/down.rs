@@ -20,7 +20,7 @@ use serde::Serialize;
 use super::{
     data_dir::{DataDir, Holder},
     failed, require_root,
-    serve::SHUTDOWN_DEADLINE,
+    serve::{DOWN_SIGNAL, SHUTDOWN_DEADLINE},
     settings,
 };
 use crate::cli::Failure;
@@ -74,12 +74,16 @@ pub fn run(DownArgs { data_dir, config, json }: DownArgs) -> Result<(), Failure>
 fn stop(dir: &DataDir) -> Result<Stopped, Failure> {
     dir.queue()?;
     let serve = end_serve(dir)?.map(Pid::as_raw_pid);
+    Ok(Stopped { serve, tasks: clear(dir)? })
+}
+
+/// Stops the tasks, which it counts, and undoes what the node set up. Needs the lock.
+pub fn clear(dir: &DataDir) -> Result<usize, Failure> {
     // Tasks go first, as they may need the network to end well. No step's failure spares the rest.
     let tasks = muster_runtime::stop_all(&dir.path).map_err(failed);
     let network = muster_net::tear_down(&dir.path.join("run")).map_err(failed);
     let runtime = muster_runtime::tear_down(&dir.path).map_err(failed);
-    let tasks = network.and(runtime).and(dir.remove_socket()).and(tasks)?;
-    Ok(Stopped { serve, tasks })
+    network.and(runtime).and(dir.remove_socket()).and(tasks)
 }
 
 /// Takes the lock, and returns the process that had to be ended for that.
@@ -111,7 +115,7 @@ fn end_holder(dir: &DataDir, pid: Pid) -> Result<(), Failure> {
         return Ok(());
     }
     let patience = Timespec::try_from(EXIT_PATIENCE).map_err(failed)?;
-    for signal in [Signal::TERM, Signal::KILL] {
+    for signal in [DOWN_SIGNAL, Signal::KILL] {
         match pidfd_send_signal(&process, signal) {
             Err(Errno::SRCH) => break,
             sent => sent.map_err(cannot)?,

@@ -1,20 +1,36 @@
-//! The commands that are a node rather than talk to one: `serve`, `down` and `helper`.
+//! The commands that are a node rather than talk to one: `serve`, `down`, `restore` and `helper`.
 //!
 //! Invariant: each is called before the process has a second thread, which the helpers
 //! rely on to fork.
 
+mod addresses;
+mod backoff;
 mod data_dir;
 mod describe;
 mod down;
+mod enrol;
+mod keyring;
+mod management;
+mod member;
+mod parts;
+mod record;
+mod renewal;
+mod restore;
 mod serve;
+mod session;
 mod settings;
+mod startup;
+mod supervise;
+mod unlock;
+mod values;
 
-use std::{env, ffi::OsString, io, process::ExitCode};
+use std::{env, ffi::OsString, io, process::ExitCode, time::SystemTime};
 
+use muster_model::{node::Role, time::Timestamp};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-pub use self::{down::DownArgs, settings::ServeArgs};
+pub use self::{down::DownArgs, restore::RestoreArgs, settings::ServeArgs};
 use crate::cli::{Failure, conclude};
 
 #[derive(Debug, clap::Args)]
@@ -32,11 +48,15 @@ enum Helper {
 
 pub fn serve(arguments: ServeArgs) -> ExitCode {
     let settings = start_logging().and_then(|()| arguments.settle(&|name| env::var_os(name)));
-    conclude(settings.and_then(|settings| serve::run(&settings)))
+    conclude(settings.and_then(serve::run))
 }
 
 pub fn down(arguments: DownArgs) -> ExitCode {
     conclude(start_logging().and_then(|()| down::run(arguments)))
+}
+
+pub fn restore(arguments: RestoreArgs) -> ExitCode {
+    conclude(start_logging().and_then(|()| restore::run(arguments)))
 }
 
 pub fn helper(HelperArgs { helper, arguments }: HelperArgs) -> ExitCode {
@@ -74,4 +94,22 @@ fn require_root(command: &str) -> Result<(), Failure> {
 
 fn failed(cause: impl ToString) -> Failure {
     Failure::Failed(cause.to_string())
+}
+
+fn removed() -> Failure {
+    failed(
+        "this node was removed from the cluster, and its tasks are stopped\n\
+         To join as a new node, give an empty data directory.",
+    )
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Manager => "manager",
+        Role::Worker => "worker",
+    }
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
 }

@@ -15,6 +15,7 @@ use std::{
 use muster_model::{Labels, name::NodeName};
 use serde::Deserialize;
 
+use super::values::{Address, Label, one_or_many};
 use crate::cli::{DEFAULT_DATA_DIR, Failure};
 
 const AFTER_HELP: &str = "Each flag can also be given as MUSTER_<FLAG> (a list with commas), or \
@@ -33,12 +34,22 @@ pub struct ServeArgs {
     /// A label for placement; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<Label>,
-    /// The address at which the node is to listen for others
+    /// Where to listen for other nodes [default: as before; at first loopback, or with --join 0.0.0.0:2377]
     #[arg(long, value_name = "IP:PORT")]
-    listen: Option<SocketAddr>,
-    /// The node's address [default: that of --listen]
+    listen: Option<Address>,
+    /// Where other nodes reach this one [default: that of --listen, or the route to a manager]
     #[arg(long, value_name = "IP:PORT")]
-    advertise: Option<SocketAddr>,
+    advertise: Option<Address>,
+    /// Managers of the cluster to join; a node that has joined also looks for them there
+    #[arg(long, value_name = "IP:PORT", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    join: Vec<Address>,
+    /// From `muster token worker` or `muster token manager`; it decides the node's role
+    #[arg(long)]
+    token: Option<String>,
+    /// Make this manager the only one, after the others are lost for good
+    #[arg(long)]
+    force_new_cluster: bool,
     /// What a task gets when it mounts /var/run/docker.sock [default: the node's own socket]
     #[arg(long, value_name = "PATH")]
     docker_socket: Option<PathBuf>,
@@ -56,13 +67,7 @@ pub struct ServeArgs {
     #[arg(long, hide = true)]
     store: Option<String>,
     #[arg(long, hide = true)]
-    join: Option<String>,
-    #[arg(long, hide = true)]
-    token: Option<String>,
-    #[arg(long, hide = true)]
     no_init: bool,
-    #[arg(long, hide = true)]
-    force_new_cluster: bool,
     #[arg(long, hide = true)]
     api: Option<String>,
     #[arg(long, hide = true)]
@@ -73,12 +78,16 @@ pub struct ServeArgs {
     overlay_port: Option<u16>,
 }
 
-#[derive(Debug, PartialEq)]
 pub struct Settings {
     pub data_dir: PathBuf,
     pub name: Option<NodeName>,
     pub labels: Labels,
-    pub address: Option<IpAddr>,
+    pub listen: Option<SocketAddr>,
+    pub advertise: Option<SocketAddr>,
+    pub join: Vec<SocketAddr>,
+    /// As it was given. A node that resumes ignores it, so it is read only when it is needed.
+    pub token: Option<String>,
+    pub force_new_cluster: bool,
     pub docker_socket: Option<PathBuf>,
     pub insecure_registries: Vec<String>,
     pub registry_mirrors: Vec<String>,
@@ -91,16 +100,23 @@ impl ServeArgs {
     pub fn settle(self, environment: Environment) -> Result<Settings, Failure> {
         let all = self.gather(environment)?;
         all.refuse_unsupported()?;
-        if all.advertise.is_some_and(|address| address.ip().is_unspecified()) {
-            let advice = "--advertise needs an address at which this node can be reached";
-            return Err(Failure::Usage(advice.to_owned()));
+        for (flag, addresses) in [("--advertise", all.advertise.as_slice()), ("--join", &all.join)]
+        {
+            let mut addresses = addresses.iter().map(|Address(address)| address);
+            if let Some(vague) = addresses.find(|at| at.ip().is_unspecified() || at.port() == 0) {
+                let advice = format!("{flag} needs an address that can be reached, not {vague}");
+                return Err(Failure::Usage(advice));
+            }
         }
-        let address = all.advertise.or(all.listen).map(|address| address.ip());
         Ok(Settings {
             data_dir: all.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()),
             name: all.name,
             labels: all.label.into_iter().map(|label| (label.key, label.value)).collect(),
-            address: address.filter(|address| !address.is_unspecified()),
+            listen: all.listen.map(|Address(address)| address),
+            advertise: all.advertise.map(|Address(address)| address),
+            join: all.join.into_iter().map(|Address(address)| address).collect(),
+            token: all.token,
+            force_new_cluster: all.force_new_cluster,
             docker_socket: all.docker_socket,
             insecure_registries: all.insecure_registry,
             registry_mirrors: all.registry_mirror,
@@ -108,9 +124,14 @@ impl ServeArgs {
     }
 
     fn gather(self, environment: Environment) -> Result<Self, Failure> {
-        let given = self.or(Self::from_variables(&Variables(environment))?);
-        let file = given.config.as_deref().map(Self::from_file).transpose()?;
-        Ok(given.or(file.unwrap_or_default()))
+        let variables = Variables(environment);
+        let mut given = self.or(Self::from_variables(&variables)?);
+        let file = given.config.as_deref().map(Self::from_file).transpose()?.unwrap_or_default();
+        // The variable is also a client's credential, and means nothing here without a join.
+        if !given.join.is_empty() || !file.join.is_empty() {
+            given.token = given.token.or(variables.text("TOKEN"));
+        }
+        Ok(given.or(file))
     }
 
     fn from_variables(variables: &Variables) -> Result<Self, Failure> {
@@ -125,8 +146,7 @@ impl ServeArgs {
             registry_mirror: variables.list("REGISTRY_MIRROR")?,
             config: variables.path("CONFIG"),
             store: variables.one("STORE")?,
-            join: variables.one("JOIN")?,
-            // The variable is also a client's credential, and means nothing here without a join.
+            join: variables.list("JOIN")?,
             token: None,
             no_init: variables.switch("NO_INIT"),
             force_new_cluster: variables.switch("FORCE_NEW_CLUSTER"),
@@ -163,7 +183,7 @@ impl ServeArgs {
             registry_mirror: list(self.registry_mirror, weaker.registry_mirror),
             config: self.config.or(weaker.config),
             store: self.store.or(weaker.store),
-            join: self.join.or(weaker.join),
+            join: list(self.join, weaker.join),
             token: self.token.or(weaker.token),
             no_init: self.no_init || weaker.no_init,
             force_new_cluster: self.force_new_cluster || weaker.force_new_cluster,
@@ -175,15 +195,12 @@ impl ServeArgs {
     }
 
     fn refuse_unsupported(&self) -> Result<(), Failure> {
-        const ALONE: &str = "runs clusters of one node";
+        const NO_OVERLAY: &str = "carries no traffic between nodes' tasks";
         let other_store = self.store.as_deref().is_some_and(|store| store != "raft");
         let unsupported = [
-            (self.join.is_some(), "--join", ALONE),
-            (self.token.is_some(), "--token", ALONE),
-            (self.no_init, "--no-init", ALONE),
-            (self.force_new_cluster, "--force-new-cluster", ALONE),
-            (self.overlay_addr.is_some(), "--overlay-addr", ALONE),
-            (self.overlay_port.is_some(), "--overlay-port", ALONE),
+            (self.no_init, "--no-init", "has no Docker API to found or join a cluster by"),
+            (self.overlay_addr.is_some(), "--overlay-addr", NO_OVERLAY),
+            (self.overlay_port.is_some(), "--overlay-port", NO_OVERLAY),
             (other_store, "--store", "has only its built-in store, `raft`"),
             (self.api.is_some(), "--api", "answers only on the node's socket"),
             (self.units_dir.is_some(), "--units-dir", "does not run unit files"),
@@ -202,6 +219,14 @@ pub fn data_dir(
 ) -> Result<PathBuf, Failure> {
     let all = ServeArgs { data_dir, config, ..ServeArgs::default() }.gather(environment)?;
     Ok(all.data_dir.unwrap_or(DEFAULT_DATA_DIR.into()))
+}
+
+/// The settings that `serve` would have, given only this flag.
+pub fn for_data_dir(
+    data_dir: Option<PathBuf>,
+    environment: Environment,
+) -> Result<Settings, Failure> {
+    ServeArgs { data_dir, ..ServeArgs::default() }.settle(environment)
 }
 
 /// The `MUSTER_` variables. An empty one is not set.
@@ -234,31 +259,6 @@ fn parse<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T, Failure>
     text.parse().map_err(|error| Failure::Usage(format!("MUSTER_{name}: {error}")))
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-struct Label {
-    key: String,
-    value: String,
-}
-
-impl FromStr for Label {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
-        let (key, value) = parts.ok_or(format!("{text:?} is not a label: write KEY=VALUE"))?;
-        Ok(Self { key: key.to_owned(), value: value.to_owned() })
-    }
-}
-
-impl TryFrom<String> for Label {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use clap::{Args, FromArgMatches};
@@ -287,25 +287,31 @@ mod tests {
         assert_eq!(settings.name, "flag".parse().ok());
         assert_eq!(settings.labels, Labels::from(labels));
         assert_eq!(settings.data_dir, Path::new("/d"));
-        assert_eq!(settings.address, "10.0.0.1".parse().ok());
+        assert_eq!(settings.listen, "10.0.0.1:2377".parse().ok());
     }
 
     #[test]
-    fn the_address_is_the_advertised_one_or_else_a_definite_one_listened_on() {
-        for (flags, address) in [
-            ("", None),
-            ("--listen 0.0.0.0:2377", None),
-            ("--listen 0.0.0.0:2377 --advertise 10.0.0.2:2377", "10.0.0.2".parse().ok()),
+    fn managers_come_as_a_list_and_the_token_variable_counts_only_with_them() {
+        let both = ["10.0.0.1:2377", "10.0.0.2:7"].map(|address| address.parse().unwrap());
+        let token = ("MUSTER_TOKEN", "variable");
+        for (flags, variable, file) in [
+            ("--join 10.0.0.1,10.0.0.2:7", ("", ""), "token = 'file'"),
+            ("", ("MUSTER_JOIN", "10.0.0.1:2377, 10.0.0.2:7"), ""),
+            ("", ("", ""), "join = ['10.0.0.1', '10.0.0.2:7']"),
+            ("", ("", ""), "join = '10.0.0.1,10.0.0.2:7'"),
         ] {
-            assert_eq!(settle(flags, &[], "").unwrap().address, address, "{flags}");
+            let settings = settle(flags, &[variable, token], file).unwrap();
+            assert_eq!((&settings.join[..], settings.token), (&both[..], Some(token.1.into())));
         }
+        assert_eq!(settle("", &[token], "").unwrap().token, None);
     }
 
     #[test]
     fn what_cannot_be_carried_out_is_wrong_usage_and_is_named() {
         let none = ("", "");
         for (flags, variable, file, says) in [
-            ("--join 10.0.0.1:2377 --token t", none, "", "--join"),
+            ("--join 10.0.0.1:0 --token t", none, "", "--join"),
+            ("", ("MUSTER_JOIN", "manager-1"), "", "not an address"),
             ("--store etcd://a:1", none, "", "--store"),
             ("--overlay-port 4789", none, "", "--overlay-port"),
             ("--advertise 0.0.0.0:1", none, "", "--advertise"),
@@ -315,7 +321,7 @@ mod tests {
             ("", none, "\nnmae = 'a'", "line 2"),
             ("", none, "name = 'a b'", "not a valid node name"),
         ] {
-            let failure = settle(flags, &[variable], file).unwrap_err();
+            let failure = settle(flags, &[variable], file).err().unwrap();
             assert!(failure.to_string().contains(says), "{failure}");
             assert_eq!(failure.exit_code(), 2);
         }

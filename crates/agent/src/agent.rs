@@ -1,6 +1,6 @@
 //! Opens the parts of a node that run tasks, and gives the API its way to them.
 //!
-//! Invariant: by the time that there is an [`Agent`], the images of running tasks are held.
+//! Invariant: by the time that there is a [`Worker`], the images of running tasks are held.
 
 use std::{
     io,
@@ -32,7 +32,6 @@ const PROGRESS_BACKLOG_MAX: usize = 256;
 const MAIL_BACKLOG_MAX: usize = 8;
 
 pub struct AgentConfig {
-    pub node: NodeIdentity,
     pub data_dir: PathBuf,
     /// What a task gets when it mounts `/var/run/docker.sock`.
     pub docker_socket: PathBuf,
@@ -57,7 +56,6 @@ pub struct Agent {
     runtime: Runtime,
     images: ImageStore,
     network: NodeNetwork,
-    node: NodeIdentity,
     data_dir: PathBuf,
     /// The newest worker's.
     mailbox: Arc<Mutex<mpsc::Sender<Mail>>>,
@@ -65,8 +63,8 @@ pub struct Agent {
 
 impl Agent {
     /// Sets the machine up for tasks, or adopts what is there. An error says what it lacks.
-    pub async fn open(config: AgentConfig) -> Result<(Self, Worker), AgentError> {
-        let AgentConfig { node, data_dir, docker_socket, registries } = config;
+    pub async fn open(config: AgentConfig) -> Result<Self, AgentError> {
+        let AgentConfig { data_dir, docker_socket, registries } = config;
         // First, so that a wrong setting is refused before the machine is changed.
         let images_dir = data_dir.join("images");
         let images = spawn_blocking(move || ImageStore::open(images_dir, registries)).await??;
@@ -77,14 +75,12 @@ impl Agent {
         network.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
         let mailbox = Arc::new(Mutex::new(mpsc::channel(1).0));
-        let agent = Self { runtime, images, network, node, data_dir, mailbox };
-        let worker = agent.new_worker().await?;
-        Ok((agent, worker))
+        Ok(Self { runtime, images, network, data_dir, mailbox })
     }
 
     /// Adopts the node's tasks as a new process would. Any earlier worker must have ended.
-    pub async fn new_worker(&self) -> Result<Worker, AgentError> {
-        let Self { runtime, images, network, node, data_dir, mailbox } = self.clone();
+    pub async fn worker(&self, node: NodeIdentity) -> Result<Worker, AgentError> {
+        let Self { runtime, images, network, data_dir, mailbox } = self.clone();
         let files = MemoryFiles::new(&data_dir, runtime.run_dir());
         let memory = files.load().unwrap_or_else(|error| {
             tracing::warn!("{error}; tasks are left as they are until a manager answers");

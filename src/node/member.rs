@@ -1,0 +1,153 @@
+//! A node that has its identity: what its parts share, and what they show the API.
+//!
+//! Invariant: parts hold no state of their own that outlasts a run, so any can be restarted.
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use muster_agent::Agent;
+use muster_api::Standing;
+use muster_manager::{Briefing, Manager, Uplink, UplinkConfig};
+use muster_model::{id::NodeId, node::NodeDescription};
+use muster_wire::{Client, Server};
+use tokio::{sync::watch, time::sleep};
+
+use super::{
+    describe::describe,
+    keyring::Keyring,
+    record::Record,
+    settings::Settings,
+    supervise::{Fault, blocking, changed},
+};
+use crate::cli::Failure;
+
+/// How long a new address, route or amount of memory may go unreported.
+const DESCRIPTION_PERIOD: Duration = Duration::from_secs(10);
+
+/// What a node is with or without its identity.
+pub struct Site {
+    pub settings: Settings,
+    pub dir: PathBuf,
+    /// The address of its port.
+    pub bound: SocketAddr,
+    pub record: watch::Sender<Record>,
+    pub description: watch::Sender<NodeDescription>,
+    pub standing: watch::Sender<Standing>,
+}
+
+pub struct Member {
+    pub site: Arc<Site>,
+    pub id: NodeId,
+    pub agent: Agent,
+    pub keyring: Keyring,
+    pub client: Client,
+    pub server: Server,
+    pub uplink: Uplink,
+    pub manager: watch::Sender<Option<Manager>>,
+    /// `--force-new-cluster`, until it has been carried out.
+    pub must_take_over: AtomicBool,
+    /// Set while the managers take neither its certificate nor a renewal.
+    pub shut_out: watch::Sender<bool>,
+}
+
+impl Site {
+    /// Everywhere that another manager may be.
+    pub fn managers(&self) -> Vec<SocketAddr> {
+        self.record.borrow().managers.values().chain(&self.settings.join).copied().collect()
+    }
+
+    /// Makes the node exit, stop its tasks, and stay out.
+    pub fn expel(&self) -> Fault {
+        self.record.send_modify(|record| record.removed = true);
+        super::removed().into()
+    }
+}
+
+impl Member {
+    pub fn new(site: Arc<Site>, agent: Agent, keyring: Keyring) -> Self {
+        let (client, manager) = (Client::new(keyring.tls.clone()), watch::Sender::new(None));
+        let force = site.settings.force_new_cluster;
+        let uplink = Uplink::new(UplinkConfig {
+            client: client.clone(),
+            managers: if force { Vec::new() } else { site.managers() },
+            credentials: keyring.credentials(),
+            description: site.description.subscribe(),
+            local: manager.subscribe(),
+        });
+        Self {
+            id: keyring.certified().subject.node,
+            server: Server::new(keyring.tls.clone()),
+            must_take_over: force.into(),
+            shut_out: watch::Sender::new(false),
+            site,
+            agent,
+            keyring,
+            client,
+            uplink,
+            manager,
+        }
+    }
+
+    pub fn briefing(&self) -> Option<Briefing> {
+        self.uplink.briefing().borrow().clone()
+    }
+
+    pub fn manager(&self) -> Option<Manager> {
+        self.manager.borrow().clone()
+    }
+
+    /// Whether the cluster has no other node.
+    pub fn is_alone(&self) -> bool {
+        self.manager().is_some_and(|manager| manager.watch().borrow().nodes().count() == 1)
+    }
+
+    pub fn show_standing(&self) {
+        let (briefing, site) = (self.briefing(), &self.site);
+        let member = muster_api::Member {
+            id: self.id,
+            description: site.description.borrow().clone(),
+            role: briefing.as_ref().map_or(self.keyring.certified().subject.role, |it| it.role),
+            connected: *self.uplink.sessions().borrow() > 0,
+            manager: self.manager(),
+            managers: briefing.map_or_else(
+                || site.record.borrow().managers.values().copied().collect(),
+                |briefing| briefing.addresses(),
+            ),
+            peers: self.client.clone(),
+        };
+        site.standing.send_replace(Standing::Member(Arc::new(member)));
+    }
+
+    pub async fn keep_standing(self: Arc<Self>) -> Result<(), Fault> {
+        let (mut briefing, mut sessions) = (self.uplink.briefing(), self.uplink.sessions());
+        let (mut manager, mut own) = (self.manager.subscribe(), self.site.description.subscribe());
+        loop {
+            self.show_standing();
+            tokio::select! {
+                () = changed(&mut briefing) => {}
+                () = changed(&mut sessions) => {}
+                () = changed(&mut manager) => {}
+                () = changed(&mut own) => {}
+            }
+        }
+    }
+
+    pub async fn keep_description(self: Arc<Self>) -> Result<(), Fault> {
+        loop {
+            sleep(DESCRIPTION_PERIOD).await;
+            let site = self.site.clone();
+            let look = move || -> Result<_, Failure> {
+                let record = site.record.borrow().clone();
+                describe(&site.settings, &record, site.bound)
+            };
+            let new = blocking(look).await.map_err(Fault::passing)?;
+            self.site
+                .description
+                .send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
+        }
+    }
+}

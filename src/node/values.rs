@@ -1,0 +1,74 @@
+//! The values of settings that have a syntax of their own, read alike from flags and files.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+};
+
+use serde::{Deserialize, Deserializer, de::Error};
+
+/// The TCP port between nodes.
+pub const DEFAULT_PORT: u16 = 2377;
+
+/// `IP:PORT`, or an IP alone for the default port.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Address(pub SocketAddr);
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bare = |_| text.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, DEFAULT_PORT));
+        let address = text.parse().or_else(bare);
+        address.map(Self).map_err(|_| format!("{text:?} is not an address: write IP:PORT"))
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// Takes a list, or one text with commas as on the command line.
+pub fn one_or_many<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Address>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected an address or a list of addresses")]
+    enum Texts {
+        One(String),
+        Many(Vec<String>),
+    }
+    let text = match Texts::deserialize(from)? {
+        Texts::One(text) => text,
+        Texts::Many(texts) => texts.join(","),
+    };
+    text.split_terminator(',').map(|item| item.trim().parse().map_err(D::Error::custom)).collect()
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Label {
+    pub key: String,
+    pub value: String,
+}
+
+impl FromStr for Label {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
+        let (key, value) = parts.ok_or(format!("{text:?} is not a label: write KEY=VALUE"))?;
+        Ok(Self { key: key.to_owned(), value: value.to_owned() })
+    }
+}
+
+impl TryFrom<String> for Label {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
