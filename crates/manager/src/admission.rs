@@ -44,3 +44,56 @@ pub(crate) fn on_worker(
     let admitted = access != Access::Managers || briefing.is_none_or(listed);
     admitted.then_some(()).ok_or(Refusal::WrongRole)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use muster_model::{
+        change::Change, cluster::Removal, id::NodeId, time::Timestamp, trust::Fingerprint,
+    };
+    use muster_store::{StoreError, Term};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_manager_that_may_be_behind_admits_a_manager_that_it_has_not_heard_of() {
+        let (node, at) = (NodeId::from_bits(1), Timestamp::default());
+        let known = |role, demoted: Option<Timestamp>, key| {
+            let key = Fingerprint([key; 32]);
+            let node = json!({
+                "id": node, "role": role, "availability": "active", "status": "ready",
+                "status_since": at, "joined": at, "demoted": demoted,
+                "certificate": {"key": key, "root": key, "role": role, "expires": at},
+                "description": {"name": "n", "hostname": "n", "platform": "linux", "cpus": 1,
+                    "memory": 1, "drivers": [], "volume_drivers": [], "version": ""},
+            });
+            Change::PutNode(serde_json::from_value(node).unwrap())
+        };
+        let statuses = [
+            Status::Leading(Term(1)),
+            Status::Following { leader: node, heard: Instant::now() },
+            Status::Unavailable(StoreError::NotLeader),
+        ];
+        let address = ([127, 0, 0, 1], 1).into();
+        let peer = Peer { node, role: Role::Manager, key: Fingerprint([1; 32]), address };
+        let removal = Change::PutRemoval { node, removal: Removal { managed: true, at } };
+        for (change, as_manager, as_node) in [
+            (known(Role::Manager, None, 1), [true, true, true], true),
+            (Change::DeleteNode(node), [false, true, true], true),
+            (known(Role::Worker, None, 2), [false, true, true], true),
+            (known(Role::Worker, Some(at), 1), [false, false, false], true),
+            (known(Role::Worker, Some(at), 2), [false, false, true], true),
+            (removal, [false, false, false], false),
+        ] {
+            let mut state = State::default();
+            state.apply(&change);
+            let admits = |access| {
+                statuses.each_ref().map(|it| on_manager(&state, it, &peer, access).is_ok())
+            };
+            assert_eq!(admits(Access::Managers), as_manager, "{change:?}");
+            assert_eq!(admits(Access::Nodes), [as_node; 3], "{change:?}");
+        }
+    }
+}

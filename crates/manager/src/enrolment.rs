@@ -5,19 +5,25 @@
 //! signs, outside the leader's loop.
 
 use std::{
+    fmt::Display,
     net::SocketAddr,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use muster_model::{
+    command::{Command, Outcome},
     id::NodeId,
-    node::{NodeStatus, Role},
+    node::{Node, NodeStatus, Role},
+    refusal::Refusal,
     state::State,
-    time::Span,
-    trust::{Fingerprint, Trust},
+    time::{Span, Timestamp},
+    trust::{Fingerprint, Root, Trust},
 };
-use muster_pki::{Issued, PkiError, SigningRequest, Subject, issue, role_of_secret, sign};
+use muster_pki::{
+    Issued, PkiError, SigningRequest, Subject, begin_rotation, issue, new_root, role_of_secret,
+    sign,
+};
 use muster_store::StoreError;
 use muster_wire::{Route, Server};
 
@@ -63,9 +69,7 @@ impl Manager {
     /// for when its own has expired. Its next session puts the key on record.
     pub async fn issue_own(&self, request: &SigningRequest) -> Result<Issued, ManagerError> {
         let state = self.state();
-        let demoted = |node: &Arc<muster_model::node::Node>| {
-            node.role == Role::Worker && node.demoted.is_some()
-        };
+        let demoted = |node: &Arc<Node>| node.role == Role::Worker && node.demoted.is_some();
         if state.removals().contains_key(&self.node) || state.node(self.node).is_some_and(demoted) {
             return Err(ManagerError::NotManager);
         }
@@ -75,6 +79,26 @@ impl Manager {
             Err(PkiError::NoRootKey) => Ok(issue(trust, None, request, subject, now()).await?),
             signed => Ok(signed?),
         }
+    }
+
+    /// Begins to move every node to `root`, or to a new one. The state's trust shows when that is done.
+    pub async fn rotate_root(&self, root: Option<Root>) -> Result<Outcome, ManagerError> {
+        let state = self.read().await?;
+        let (trust, subject) = subject(&state, self.node, Role::Manager)?;
+        let unusable = |cause: &dyn Display| {
+            Refusal::BadSetting(format!("the cluster cannot move to that root: {cause}"))
+        };
+        let root = root.map_or_else(|| new_root(now()), Ok)?;
+        if root.certificate == trust.root.certificate {
+            return Err(unusable(&"it is the current one").into());
+        }
+        let own = self.credentials.borrow().clone();
+        let rotation = begin_rotation(trust, Some(&own), root).await.map_err(|it| unusable(&it))?;
+        // A rotation is never taken back, so one that could not finish must not begin.
+        let trial = Trust { rotation: Some(rotation.clone()), ..trust.clone() };
+        let issued = issue(&trial, Some(&own), &own.key.request()?, subject, now()).await;
+        issued.map_err(|it| unusable(&it))?;
+        self.execute(Command::RotateRoot(Box::new(rotation))).await
     }
 
     pub(crate) async fn renew(
@@ -90,7 +114,7 @@ impl Manager {
         let state = self.read().await?;
         let trust = state.trust().ok_or(ManagerError::Store(StoreError::Unfilled))?;
         let granted = role_of_secret(trust, &secret).ok_or(Denial::WrongToken)?;
-        check_clock(trust, clock)?;
+        check_clock(trust.certificate_lifetime, clock, now())?;
         let key = request.fingerprint().map_err(refused)?;
         let node = returning.as_ref().map_or(id_of(key), |returning| returning.node);
 
@@ -162,9 +186,8 @@ fn id_of(key: Fingerprint) -> NodeId {
     NodeId::from_bits(key.0.iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte)))
 }
 
-fn check_clock(trust: &Trust, node: muster_model::time::Timestamp) -> Result<(), Denial> {
-    let manager = now();
-    let allowed = SKEW_MAX.min(Span::from_nanos(trust.certificate_lifetime.nanos() / 10));
+fn check_clock(lifetime: Span, node: Timestamp, manager: Timestamp) -> Result<(), Denial> {
+    let allowed = SKEW_MAX.min(Span::from_nanos(lifetime.nanos() / 10));
     let skew = node.since(manager).max(manager.since(node));
     // The request may have waited out an election, which is no skew.
     let waited = if node < manager { Span::from_secs(5) } else { Span::ZERO };
@@ -176,4 +199,25 @@ fn check_clock(trust: &Trust, node: muster_model::time::Timestamp) -> Result<(),
 
 fn refused(cause: impl ToString) -> Denial {
     Denial::Refused(cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_may_be_off_by_what_a_certificate_is_backdated() {
+        let at = |seconds| Timestamp::default() + Span::from_secs(seconds);
+        for (lifetime, node, accepted) in [
+            (1_000_000, 13_600, true),
+            (1_000_000, 13_601, false),
+            (1_000_000, 6_000, false),
+            (60, 10_006, true),
+            (60, 10_007, false),
+            (60, 9_988, false),
+        ] {
+            let checked = check_clock(Span::from_secs(lifetime), at(node), at(10_000));
+            assert_eq!(checked.is_ok(), accepted, "{lifetime} {node}");
+        }
+    }
 }

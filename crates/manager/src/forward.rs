@@ -5,9 +5,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use muster_model::{command::Outcome, id::NodeId, refusal::Refusal};
+use muster_model::{
+    command::{Action, Effect, ObjectRef, Outcome},
+    id::NodeId,
+    refusal::Refusal,
+};
 use muster_store::{Status, StoreError};
-use muster_wire::{Expect, Route, Server, Target, WireError};
+use muster_wire::{self as wire, Expect, Route, Server, Target, WireError};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
@@ -156,6 +160,11 @@ impl Manager {
                 return Err(Setback::interrupted("it has stopped answering", true));
             }
         };
+        if let Err(WireError::CutOff(cut)) = &reply
+            && let Some(outcome) = self.own_departure(errand, cut)
+        {
+            return Ok(outcome);
+        }
         let cause = match reply {
             Ok(Ok(Done { outcome, sequence })) => {
                 // A manager that has given up its seat is told nothing more.
@@ -175,6 +184,19 @@ impl Manager {
             Err(error) => return Err(Setback::interrupted(&error, error.may_have_run())),
         };
         Err(cause.into())
+    }
+
+    /// A manager that has itself demoted or removed is cut off before the answer reaches
+    /// it, and only by the commit that it asked for.
+    fn own_departure(&self, errand: &Errand, cut: &wire::Refusal) -> Option<Outcome> {
+        let id = unseats(errand).filter(|node| *node == self.node)?;
+        let action = match cut {
+            wire::Refusal::WrongRole => Action::Update,
+            wire::Refusal::Removed => Action::Remove,
+            _ => return None,
+        };
+        let object = ObjectRef::Node { id, name: self.state().node(id)?.description.name.clone() };
+        Some(Outcome { effects: vec![Effect { action, object }], warnings: Vec::new() })
     }
 
     /// Resolves once another manager leads, or past `deadline` once none does. A leader

@@ -16,9 +16,8 @@ use muster_model::{
     command::{Command, Outcome},
     id::{CommandId, NodeId},
     state::{FEATURE_VERSION, State},
-    trust::Root,
 };
-use muster_pki::{Credentials, Identity, SealKey, begin_rotation, new_root};
+use muster_pki::{Credentials, Identity, SealKey};
 use muster_store::{AddressBook, Compaction, Network, Options, Start, Status, Store, StoreError};
 use muster_wire::{Client, Server, Tls};
 use serde::{Deserialize, Serialize};
@@ -31,7 +30,6 @@ use crate::{
     Errand, ManagerError, Request,
     calls::Survey,
     dispatcher::Outlet,
-    now,
     register::Register,
     supervisor,
     writer::{Heard, Reply},
@@ -221,16 +219,6 @@ impl Manager {
         };
         let seats = surveyed.unwrap_or_else(|| self.seats());
         Condition { leader, seats, trouble: leader.is_none().then(|| status.refusal()) }
-    }
-
-    /// Begins to move every node to `root`, or to a new one. The state's trust shows when that is done.
-    pub async fn rotate_root(&self, root: Option<Root>) -> Result<Outcome, ManagerError> {
-        let state = self.read().await?;
-        let trust = state.trust().ok_or(StoreError::Unfilled)?;
-        let root = root.map_or_else(|| new_root(now()), Ok)?;
-        let own = self.credentials.borrow().clone();
-        let rotation = begin_rotation(trust, Some(&own), root).await?;
-        self.execute(Command::RotateRoot(Box::new(rotation))).await
     }
 
     /// Writes all that was acknowledged before the call to `to`, sealed with `key`.

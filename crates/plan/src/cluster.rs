@@ -159,7 +159,8 @@ impl Pass<'_> {
                 if cas.len() > EXTERNAL_CAS_MAX {
                     return Err(bad(format!("a cluster may have {EXTERNAL_CAS_MAX} external CAs")));
                 }
-                if cas.is_empty() && trust.root.key.is_none() {
+                let signing = trust.rotation.as_ref().map_or(&trust.root, |it| &it.root);
+                if cas.is_empty() && signing.key.is_none() {
                     return Err(bad(
                         "only an external CA holds the root's key; rotate to another root first",
                     ));

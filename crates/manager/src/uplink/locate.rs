@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_model::id::NodeId;
-use muster_wire::{Expect, Target};
+use muster_wire::{Expect, Target, WireError};
 use tokio::time::{Instant, timeout_at};
 
 use super::Uplink;
@@ -41,24 +41,29 @@ impl Uplink {
     pub(super) async fn locate(&self) -> Result<Found, UplinkError> {
         let mut addresses: BTreeSet<_> = lock(&self.0.seeds).iter().copied().collect();
         addresses.extend(self.0.briefing.borrow().iter().flat_map(|briefing| briefing.addresses()));
-        let mut failure = UplinkError::NoAddress;
+        let (mut failure, mut at_home) = (UplinkError::NoAddress, None);
         let local = self.0.local.borrow().clone();
         if let Some(manager) = local {
             addresses.extend(manager.book.all().values().flat_map(|it| it.parse::<SocketAddr>()));
-            failure = match manager.locate() {
+            addresses.retain(|address| Some(*address) != self.0.description.borrow().advertised);
+            at_home = Some(match manager.locate() {
                 Ok(Whereabouts::Leading(_)) => return Ok(Found::Here(manager)),
                 Ok(Whereabouts::Following(_)) => unreached(),
                 Err(denial) => denial.into(),
-            };
+            });
         }
 
         let ask = |address: SocketAddr| async move {
             let target = Target::new(address, Expect::AnyManager);
-            let answer = self.0.client.call::<Locate>(&target, &(), ANSWER_DEADLINE).await;
-            (target, answer)
+            // It runs on if it is not waited for, so that a slow link has its connection next time.
+            let (client, to) = (self.0.client.clone(), target.clone());
+            let call = async move { client.call::<Locate>(&to, &(), ANSWER_DEADLINE).await };
+            (target, tokio::spawn(call).await.unwrap_or(Err(WireError::TimedOut(ANSWER_DEADLINE))))
         };
         let mut answers: FuturesUnordered<_> = addresses.iter().copied().map(ask).collect();
-        let mut deadline = Instant::now() + 2 * ANSWER_DEADLINE;
+        // This node's own manager may be about to lead.
+        let patience = if at_home.is_some() { STRAGGLER_DEADLINE } else { 2 * ANSWER_DEADLINE };
+        let mut deadline = Instant::now() + patience;
         while let Ok(Some((target, answer))) = timeout_at(deadline, answers.next()).await {
             let error = match answer {
                 Ok(Ok(Whereabouts::Leading(node))) => return Ok(Found::At(node, target)),
@@ -79,7 +84,7 @@ impl Uplink {
                 _ => failure.or(error),
             };
         }
-        Err(failure)
+        Err(at_home.filter(|_| !failure.needs_token() && !failure.is_removed()).unwrap_or(failure))
     }
 }
 

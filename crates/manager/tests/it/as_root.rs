@@ -6,12 +6,12 @@ use muster_lab::{Host, shell};
 use muster_manager::{Manager, ManagerError, StoreError};
 use muster_model::{command::Command, id::ServiceId};
 
-use crate::fixture::{Agent, NODE, create_config, deploy, description, open, patiently, service};
+use crate::fixture::{Agent, create_config, deploy, description, open, patiently, service};
 
 /// A manager that has just failed a write for lack of space, and whose disk is still full.
 async fn filled(host: &Host, meanwhile: impl FnOnce(&Path)) -> Manager {
     host.run(shell("mkdir /run/small && mount -t tmpfs -o size=8m tmpfs /run/small")).success();
-    let manager = open(&host.path("/run/small/store")).await;
+    let manager = open(&host.path("/run/small")).await;
     let mut agent = Agent::connect(&manager).await;
     manager.execute(deploy(service("web", 1))).await.unwrap();
     meanwhile(&host.path("/run/small/store"));
@@ -23,7 +23,8 @@ async fn filled(host: &Host, meanwhile: impl FnOnce(&Path)) -> Manager {
     );
     // The second's refusal rests on a state that was never committed.
     for error in [write.unwrap_err(), behind.unwrap_err()] {
-        assert!(matches!(error, ManagerError::Store(StoreError::Disk { .. })), "{error}");
+        let ManagerError::Store(StoreError::InDoubt(cause)) = &error else { panic!("{error}") };
+        assert!(matches!(**cause, StoreError::Disk { .. }), "{error}");
         assert!(error.to_string().contains("/small/store/log"), "{error}");
     }
     agent.until_closed().await;
@@ -40,7 +41,7 @@ async fn a_full_disk_fails_requests_with_the_path_until_space_is_freed() {
     fs::remove_file(host.path("/run/small/ballast")).unwrap();
     let mut agent = patiently(async {
         loop {
-            match manager.connect(NODE, description("a")).await {
+            match manager.connect(description("a")).await {
                 Ok(end) => break Agent(end),
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
             }

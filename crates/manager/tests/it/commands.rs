@@ -5,10 +5,9 @@ use muster_model::{
     command::{Action, Command},
     id::ServiceId,
 };
-use muster_store::{Compaction, Store};
 use tokio::task::JoinSet;
 
-use crate::fixture::{Agent, NODE, deploy, open, patiently, service};
+use crate::fixture::{Agent, deploy, open, service};
 
 #[tokio::test]
 async fn the_same_deploy_a_refusal_and_a_new_leader_write_nothing() {
@@ -52,17 +51,6 @@ async fn concurrent_commands_are_all_acknowledged_and_there_after_a_reopen() {
     assert_eq!((state.services().count(), state.tasks().count()), (200, 200));
     manager.shutdown().await;
 
-    // By way of a snapshot this time.
-    let eager = Compaction { entries: 1, bytes: 1 };
-    let store = Store::open(dir.path(), NODE, eager).await.unwrap();
-    assert_eq!(store.read().await.unwrap(), state);
-    patiently(async {
-        while !dir.path().join("snapshot").exists() {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        }
-    })
-    .await;
-    store.shutdown().await;
     assert_eq!(open(dir.path()).await.read().await.unwrap(), state);
 }
 

@@ -2,29 +2,44 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use muster_manager::Manager;
+use muster_manager::{Manager, ManagerConfig};
 use muster_model::{
     Labels,
     assignment::{Assignment, TaskReport},
     command::{Command, Deployment},
     content::{ContentKind, ContentSpec},
-    id::{NodeId, TaskId},
+    id::TaskId,
     image::{ImageRef, Platform},
     node::NodeDescription,
     quantity::{Bytes, NanoCpus},
     spec::{Driver, Mode, ServiceSpec, TaskSpec},
     task::{Exit, TaskState, TaskStatus},
 };
+use muster_pki::Identity;
 use muster_wire::{AgentEnd, SessionClosed};
-
-pub const NODE: NodeId = NodeId::from_bits(7);
 
 pub async fn patiently<T>(wait: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(90), wait).await.unwrap()
 }
 
+pub async fn eventually(holds: impl Fn() -> bool) {
+    patiently(async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+}
+
+/// Founds or resumes a cluster of one in `dir`.
 pub async fn open(dir: &Path) -> Manager {
-    Manager::open(dir, NODE).await.unwrap()
+    let (store, file) = (dir.join("store"), dir.join("identity"));
+    let identity = match Identity::load(&file, None).unwrap() {
+        Some(identity) => identity,
+        None => muster_manager::found(&store, description("a")).await.unwrap(),
+    };
+    identity.save(&file, None).unwrap();
+    Manager::open(ManagerConfig::new(store, &identity).unwrap()).await.unwrap()
 }
 
 pub fn description(name: &str) -> NodeDescription {
@@ -45,6 +60,8 @@ pub fn description(name: &str) -> NodeDescription {
         volume_drivers: ["local".to_owned()].into(),
         routes: Vec::new(),
         version: "0.1.0".into(),
+        feature_version: muster_model::state::FEATURE_VERSION,
+        advertised: None,
     }
 }
 
@@ -77,7 +94,7 @@ pub struct Agent(pub AgentEnd);
 impl Agent {
     /// The agent of the manager's own node.
     pub async fn connect(manager: &Manager) -> Self {
-        Self(manager.connect(NODE, description("a")).await.unwrap())
+        Self(manager.connect(description("a")).await.unwrap())
     }
 
     pub async fn next(&mut self) -> Arc<Assignment> {

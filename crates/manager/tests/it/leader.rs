@@ -1,23 +1,45 @@
 //! The leader's decisions, with no store and no clock.
 
-use muster_manager::{Leader, Request};
-use muster_model::{id::NodeId, state::State, time::Timestamp};
+use std::time::Instant;
+
+use muster_manager::{Errand, Leader, Liveness, ManagerError, Request};
+use muster_model::{
+    command::{Action, Command},
+    id::{CommandId, NodeId},
+    node::Role,
+    state::State,
+    time::{Span, Timestamp},
+    trust::{CertificateRecord, Fingerprint},
+};
 use muster_store::{Proposal, Term};
 use rand::{SeedableRng, rngs::StdRng};
 
-use crate::fixture::{NODE, create_config, deploy, description, service};
+use crate::fixture::{create_config, deploy, description, service};
+
+fn attempt(id: u128, command: Command, tried_after: Option<u64>) -> Request {
+    Request::Errand(Errand::Command { id: CommandId::from_bits(id), command, tried_after })
+}
+
+fn leader_of<C>(state: State) -> Leader<C> {
+    let liveness = Liveness::new(&state, Instant::now(), None);
+    Leader::new(Term(3), state, liveness)
+}
 
 /// Four passes, none of them committed yet.
 fn planned() -> (Leader<&'static str>, [Proposal; 4]) {
-    let mut leader = Leader::new(Term(3), State::default());
-    let mut rng = StdRng::seed_from_u64(1);
-    let register = |node| Request::Register { node, description: Box::new(description("a")) };
-    let web = || Request::Command(deploy(service("web", 2)));
+    let (mut leader, mut rng) = (leader_of(State::default()), StdRng::seed_from_u64(1));
+    let (key, expires) = (Fingerprint([0; 32]), Timestamp::default());
+    let certificate = CertificateRecord { key, root: key, role: Role::Manager, expires };
+    let join = |node| {
+        let (node, description) = (NodeId::from_bits(node), Box::new(description("a")));
+        Request::Errand(Errand::Join { node, description, certificate })
+    };
+    let web = |id| attempt(id, deploy(service("web", 2)), None);
     let passes = [
-        vec![(register(NODE), "register"), (web(), "deploy")],
-        vec![(register(NodeId::from_bits(8)), "taken")],
-        vec![(web(), "same")],
-        vec![(Request::Command(deploy(service("db", 1))), "other")],
+        vec![(join(7), "register"), (web(1), "deploy")],
+        vec![(join(8), "taken")],
+        vec![(web(2), "same")],
+        vec![(attempt(3, deploy(service("db", 1)), None), "other")],
     ];
     let proposals = passes.map(|requests| leader.pass(requests, Timestamp::default(), &mut rng));
     (leader, proposals)
@@ -47,9 +69,10 @@ fn answers_wait_for_their_commit_and_fall_with_it() {
 fn what_does_not_fit_in_one_entry_is_left_for_the_next() {
     let (mut leader, _) = planned();
     let (now, mut rng) = (Timestamp::default(), StdRng::seed_from_u64(2));
-    let config = |name| (Request::Command(create_config(name, 600_000)), name);
+    let config = |name| (attempt(rand::random(), create_config(name, 600_000), None), name);
     let mut waiting = ["one", "two", "three"].map(config).into_iter();
-    assert_eq!(leader.pass(&mut waiting, now, &mut rng).changes.len(), 2);
+    let changes = leader.pass(&mut waiting, now, &mut rng).changes;
+    assert_eq!(changes.len(), 4, "two configs, each with its receipt");
     assert_eq!(waiting.len(), 1);
 }
 
@@ -58,7 +81,7 @@ fn a_large_service_is_finished_by_passes_that_are_due_at_once() {
     let (mut leader, proposals) = planned();
     let (now, mut rng) = (Timestamp::default(), StdRng::seed_from_u64(2));
     let mut entries = Vec::from(proposals);
-    let large = (Request::Command(deploy(service("large", 700))), "large");
+    let large = (attempt(4, deploy(service("large", 700)), None), "large");
     entries.push(leader.pass([large], now, &mut rng));
     while leader.wake_at().is_some_and(|time| time <= now) {
         assert!(entries.len() < 50, "the passes do not end");
@@ -68,4 +91,24 @@ fn a_large_service_is_finished_by_passes_that_are_due_at_once() {
     let mut state = State::default();
     entries.iter().flat_map(|entry| &*entry.changes).for_each(|change| state.apply(change));
     assert_eq!(state.service_tasks(state.service_named("large").unwrap().id).count(), 700);
+}
+
+#[test]
+fn a_new_leader_answers_a_repeated_command_from_its_receipt_or_says_that_it_cannot() {
+    let (mut state, mut rng) = (State::default(), StdRng::seed_from_u64(1));
+    let mut ask = |request, seconds| {
+        let mut leader = leader_of(state.clone());
+        let now = Timestamp::default() + Span::from_secs(seconds);
+        let proposal = leader.pass([(request, ())], now, &mut rng);
+        proposal.changes.iter().for_each(|change| state.apply(change));
+        (leader.committed().remove(0).1, proposal.changes.len())
+    };
+    let (first, _) = ask(attempt(1, create_config("one", 1), None), 0);
+    assert_eq!(first.as_ref().unwrap().effects[0].action, Action::Create);
+    let (second, changes) = ask(attempt(1, create_config("one", 1), Some(0)), 1);
+    assert_eq!((second.unwrap(), changes), (first.unwrap(), 0));
+
+    ask(attempt(2, create_config("two", 1), None), 100).0.unwrap();
+    let (late, changes) = ask(attempt(1, create_config("one", 1), Some(0)), 100);
+    assert!(matches!((late, changes), (Err(ManagerError::Forgotten), 0)));
 }

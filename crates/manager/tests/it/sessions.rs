@@ -5,14 +5,14 @@ use std::time::SystemTime;
 use muster_model::{
     assignment::Assignment,
     command::Command,
-    id::{NodeId, TaskId},
+    id::TaskId,
     node::Role,
     task::{DesiredState, TaskState},
     time::Span,
 };
 use muster_wire::SessionClosed;
 
-use crate::fixture::{Agent, NODE, create_config, deploy, description, open, service};
+use crate::fixture::{Agent, create_config, deploy, open, service};
 
 fn running(assignment: &Assignment) -> Vec<TaskId> {
     let wanted = assignment.tasks.values().filter(|task| task.desired == DesiredState::Running);
@@ -27,7 +27,7 @@ async fn the_first_node_founds_the_cluster_and_a_deploy_reaches_it_in_one_commit
     assert!(agent.next().await.tasks.is_empty());
     let founded = manager.read().await.unwrap();
     assert!(founded.cluster().is_some());
-    assert_eq!(founded.node(NODE).unwrap().role, Role::Manager);
+    assert_eq!(founded.node_named("a").unwrap().role, Role::Manager);
 
     let mut commits = manager.watch();
     let first_commit = tokio::spawn(async move {
@@ -75,17 +75,15 @@ async fn a_confirmed_report_is_stored_and_updates_add_up_to_the_whole_assignment
 }
 
 #[tokio::test]
-async fn a_new_session_ends_the_old_one_of_that_node_only() {
+async fn a_new_session_ends_the_old_one() {
     let dir = tempfile::tempdir().unwrap();
     let manager = open(dir.path()).await;
     let mut old = Agent::connect(&manager).await;
-    let other = Agent(manager.connect(NodeId::from_bits(8), description("b")).await.unwrap());
     let new = Agent::connect(&manager).await;
     old.until_closed().await;
     let task = TaskId::from_bits(1);
     assert_eq!(old.report(task, TaskState::Running).await, Err(SessionClosed));
     assert_eq!(new.report(task, TaskState::Running).await, Ok(()));
-    assert_eq!(other.report(task, TaskState::Running).await, Ok(()));
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     change::Change,
     id::{ContentId, NetworkId, ServiceId, TaskId},
+    is_default,
     service::{Revision, RevisionNumber, Service},
     task::Task,
     time::Timestamp,
@@ -123,13 +124,14 @@ impl State {
                 Some(Change::PutSlot { service: *service, slot, record: view.record.clone()? })
             })
         });
+        let through = self.receipts_forgotten;
         let dawn = Timestamp::from_unix_nanos(i64::MIN);
         (self.cluster.map(Change::PutCluster).into_iter())
             .chain(self.trust.clone().map(Change::PutTrust))
-            .chain([
-                Change::PutSettings(self.settings.clone()),
-                Change::ForgetReceipts { through: self.receipts_forgotten },
-            ])
+            .chain(
+                (!is_default(&self.settings)).then(|| Change::PutSettings(self.settings.clone())),
+            )
+            .chain((through > 0).then_some(Change::ForgetReceipts { through }))
             .chain(self.receipts.values().cloned().map(Change::PutReceipt))
             .chain(self.nodes.values().cloned().map(Change::PutNode))
             .chain(

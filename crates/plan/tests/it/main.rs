@@ -9,6 +9,8 @@ mod cluster;
 mod commands;
 mod invariants;
 mod jobs;
+mod loss;
+mod membership;
 mod placement;
 mod random;
 mod restarts;

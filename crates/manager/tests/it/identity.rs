@@ -1,0 +1,130 @@
+//! Joining, returning, removal, and the rotation of tokens and the root.
+
+use muster_manager::{Denial, Farewell, UplinkError};
+use muster_model::{
+    command::{Command, NodeChange, SettingsChange},
+    node::Role,
+    trust::Root,
+};
+use muster_pki::{Credentials, NodeKey, fingerprint, trusted_roots};
+
+use crate::{
+    fixture::{create_config, deploy, eventually, service},
+    machine::{Disk, Machine, now},
+};
+
+#[tokio::test]
+async fn the_token_decides_the_role_and_each_refusal_names_its_cause() {
+    let (manager, stranger) = (Machine::found().await, Machine::found().await);
+    let (token, key) = (manager.token(Role::Worker), NodeKey::generate().unwrap());
+    let first = manager.apply("w", &token, &key, None).await.unwrap();
+    assert_eq!(first.issued.record.role, Role::Worker);
+    let again = manager.apply("w", &manager.token(Role::Manager), &key, None).await.unwrap();
+    assert_eq!((again.issued.record.role, manager.state().nodes().count()), (Role::Worker, 2));
+
+    manager.manager().execute(Command::RotateToken(Role::Worker)).await.unwrap();
+    for (name, token, cause) in [
+        ("x", token, "has been rotated"),
+        ("x", stranger.token(Role::Worker), "another cluster's"),
+        ("M1", manager.token(Role::Worker), "another node is called m1"),
+    ] {
+        let error = manager.apply(name, &token, &NodeKey::generate().unwrap(), None).await;
+        let error = error.unwrap_err();
+        assert!(error.is_final() && error.to_string().contains(cause), "{error}");
+    }
+    assert_eq!(manager.state().nodes().count(), 2);
+}
+
+#[tokio::test]
+async fn a_worker_has_its_own_tasks_only_and_is_cut_off_when_removed() {
+    let manager = Machine::found().await;
+    let worker = manager.add("w", Role::Worker).await;
+    let autolock = SettingsChange { autolock: Some(true), ..SettingsChange::default() };
+    manager.manager().execute(Command::Configure(autolock)).await.unwrap();
+    eventually(|| manager.uplink.briefing().borrow().as_ref().unwrap().unlock_key.is_some()).await;
+    manager.manager().execute(deploy(service("web", 2))).await.unwrap();
+    eventually(|| manager.state().tasks().all(|task| task.is_serving())).await;
+    assert_eq!(worker.assignment.borrow().tasks.len(), 1);
+    assert_eq!(worker.uplink.briefing().borrow().as_ref().unwrap().unlock_key, None);
+
+    let refusal = manager.change(worker.id, NodeChange::Remove { force: false }).await.unwrap_err();
+    assert!(refusal.contains("--force"), "{refusal}");
+    manager.change(worker.id, NodeChange::Remove { force: true }).await.unwrap();
+    eventually(|| worker.trouble.borrow().as_ref().is_some_and(UplinkError::is_removed)).await;
+    let key = worker.credentials.borrow().key.clone();
+    assert!(worker.uplink.renew(&key.request().unwrap()).await.unwrap_err().is_removed());
+    let rejoined = manager.apply("w", &manager.token(Role::Worker), &key, None).await;
+    assert!(rejoined.unwrap_err().is_removed());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_new_leader_finishes_a_rotation_and_a_node_that_missed_it_returns_with_a_token() {
+    let [first, second, third] = Machine::managers().await;
+    let (worker, away) =
+        (first.add("w", Role::Worker).await, first.add("away", Role::Worker).await);
+    let (old_token, id) = (first.token(Role::Worker), away.id);
+    // It holds the rotation up until it is down, by when the leader has changed.
+    let mut disk = away.kill().await;
+    second.manager().rotate_root(None).await.unwrap();
+    let new_root = fingerprint(&second.state().trust().unwrap().rotation.as_ref().unwrap().root);
+    let refusal = third.manager().rotate_root(None).await.unwrap_err();
+    assert!(refusal.to_string().contains("being rotated already"), "{refusal}");
+    first.manager().hand_over(Some(second.id)).await.unwrap();
+
+    eventually(|| fingerprint(&third.state().trust().unwrap().root) == new_root).await;
+    let roots = trusted_roots(third.state().trust().unwrap());
+    for machine in [&first, &second, &third, &worker] {
+        eventually(|| machine.credentials.borrow().roots == roots).await;
+    }
+    first.manager().execute(create_config("after", 1)).await.unwrap();
+    let token = third.token(Role::Worker);
+    assert_ne!(token.secret, old_token.secret);
+
+    let stale = disk.start().await;
+    eventually(|| stale.trouble.borrow().as_ref().is_some_and(UplinkError::needs_token)).await;
+    disk = stale.stop().await;
+    let key = NodeKey::generate().unwrap();
+    let error = third.apply("away", &token, &key, Some((id, &NodeKey::generate().unwrap()))).await;
+    assert!(error.unwrap_err().to_string().contains("does not hold the key"));
+    let joined =
+        third.apply("away", &token, &key, Some((id, &disk.identity.credentials.key))).await;
+    disk.identity.credentials = Credentials::new(key, joined.unwrap().issued, now()).unwrap();
+    let back = disk.start().await;
+    back.connected().await;
+    assert_eq!(back.id, id);
+}
+
+#[tokio::test]
+async fn a_rotation_that_could_not_finish_does_not_begin() {
+    let manager = Machine::found().await;
+    let current = manager.state().trust().unwrap().root.clone();
+    let keyless = Root { key: None, ..muster_pki::new_root(now()).unwrap() };
+    for (root, cause) in [(current, "the current one"), (keyless, "does not hold")] {
+        let refusal = manager.manager().rotate_root(Some(root)).await.unwrap_err();
+        assert!(refusal.to_string().contains(cause), "{refusal}");
+    }
+    assert_eq!(manager.state().trust().unwrap().rotation, None);
+}
+
+#[tokio::test]
+async fn a_manager_issues_its_own_certificate_without_a_quorum() {
+    let [first, second] = Machine::managers().await;
+    first.kill().await;
+    let second = second.kill().await.start().await;
+    let key = NodeKey::generate().unwrap();
+    let issued = second.manager().issue_own(&key.request().unwrap()).await.unwrap();
+    let subject = Credentials::new(key, issued, now()).unwrap().certified().unwrap().subject;
+    assert_eq!((subject.node, subject.role), (second.id, Role::Manager));
+}
+
+#[tokio::test]
+async fn two_machines_with_one_identity_are_reported_and_the_copy_is_refused() {
+    let manager = Machine::found().await;
+    let worker = manager.add("w", Role::Worker).await;
+    let identity = muster_pki::Identity::new(worker.credentials.borrow().clone());
+    let copy = Disk::new("w", tempfile::tempdir().unwrap(), identity);
+    let copy = Disk { managers: vec![manager.address], ..copy }.start().await;
+    eventually(|| matches!(*copy.trouble.borrow(), Some(UplinkError::Denied(Denial::Twin)))).await;
+    eventually(|| manager.state().node(worker.id).unwrap().twins.is_some()).await;
+    worker.uplink.farewell(Farewell::Restart).await.unwrap();
+}
