@@ -49,6 +49,7 @@ pub(crate) async fn run(
         let current = status.borrow_and_update().clone();
         let cause = match current {
             Status::Leading(term) => {
+                tracing::info!("this manager leads, in term {}", term.0);
                 lead(&store, term, predecessor.take(), &mut queue, &heard, &mut stop).await
             }
             Status::Following { leader, .. } => {
