@@ -7,7 +7,7 @@ use std::{net::SocketAddr, sync::Arc};
 use axum::{Json, extract};
 use muster_model::{
     command::{Command, SettingsChange},
-    node::Role,
+    node::{NodeStatus, Role},
     state::State,
     trust::{ExternalCa, Trust},
 };
@@ -25,7 +25,8 @@ pub async fn show(looking: Looking) -> Answer<view::Cluster> {
     let (cluster, trust) = (state.cluster().ok_or_else(unfounded)?, trust(&state)?);
     let rotation = trust.rotation.as_ref().map(|rotation| {
         let root = fingerprint(&rotation.root);
-        let behind = state.nodes().filter(|node| node.certificate.is_none_or(|it| it.root != root));
+        let up = state.nodes().filter(|node| node.status != NodeStatus::Down);
+        let behind = up.filter(|node| node.certificate.is_none_or(|it| it.root != root));
         let mut waiting_for: Vec<_> =
             behind.map(|node| node.description.name.to_string()).collect();
         waiting_for.sort();
@@ -79,7 +80,15 @@ pub async fn rotate_root(
     }
     let root = new.certificate.map(|root| import_root(&root, new.key.as_deref(), at)).transpose();
     let root = root.map_err(|error| ErrorCode::Invalid.because(error))?;
-    Ok(outcome(at, node.manager()?.rotate_root(root).await?))
+    let manager = node.manager()?;
+    let mut begun = manager.rotate_root(root).await?;
+    let state = manager.watch().borrow().clone();
+    let down = state.nodes().filter(|node| node.status == NodeStatus::Down);
+    begun.warnings.extend(down.map(|node| {
+        let name = &node.description.name;
+        format!("{name} is down and is not waited for; it will need a token to get back in")
+    }));
+    Ok(outcome(at, begun))
 }
 
 pub async fn token(looking: Looking, Name(name): Name) -> Answer<view::JoinToken> {

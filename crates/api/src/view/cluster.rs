@@ -105,7 +105,7 @@ pub struct Cluster {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Rotation {
     pub root: String,
-    /// The names of the nodes that have no certificate from it yet.
+    /// The names of the nodes that are not down and have no certificate from it yet.
     pub waiting_for: Vec<String>,
 }
 
