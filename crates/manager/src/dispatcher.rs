@@ -21,7 +21,7 @@ pub(crate) type Outlet = watch::Sender<Option<Arc<Assignment>>>;
 struct Dispatcher {
     assignments: Assignments,
     /// Of the state that `assignments` follow from.
-    sequence: u64,
+    generation: Generation,
     outlets: BTreeMap<NodeId, Weak<Outlet>>,
 }
 
@@ -31,7 +31,7 @@ pub(crate) async fn run(store: Store, mut sessions: mpsc::Receiver<(NodeId, Weak
     let Some(Commit { state, .. }) = commits.next().await else { return };
     let mut dispatcher = Dispatcher {
         assignments: Assignments::new(&state),
-        sequence: state.sequence(),
+        generation: state.generation(),
         outlets: BTreeMap::new(),
     };
     drop(state);
@@ -41,7 +41,7 @@ pub(crate) async fn run(store: Store, mut sessions: mpsc::Receiver<(NodeId, Weak
             session = sessions.recv() => {
                 let Some((node, outlet)) = session else { return };
                 let registered = store.watch().borrow().sequence();
-                while dispatcher.sequence < registered
+                while dispatcher.generation.sequence < registered
                     && let Some(commit) = commits.next().await
                 {
                     dispatcher.follow(&commit);
@@ -55,7 +55,7 @@ pub(crate) async fn run(store: Store, mut sessions: mpsc::Receiver<(NodeId, Weak
 
 impl Dispatcher {
     fn follow(&mut self, commit: &Commit) {
-        self.sequence = commit.state.sequence();
+        self.generation = commit.state.generation();
         let touched = match &commit.changes {
             Some(changes) => self.assignments.update(&commit.state, changes),
             None => {
@@ -75,7 +75,8 @@ impl Dispatcher {
         outlet.send_if_modified(|sent| {
             let differs = sent.as_ref().is_none_or(|sent| differ(sent, new));
             if differs {
-                *sent = Some(Arc::new(new.clone()));
+                // The node may hold the same from another manager, under a later generation.
+                *sent = Some(Arc::new(Assignment { generation: self.generation, ..new.clone() }));
             }
             differs
         });

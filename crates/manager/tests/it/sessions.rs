@@ -87,6 +87,16 @@ async fn a_new_session_ends_the_old_one() {
 }
 
 #[tokio::test]
+async fn a_session_opens_at_the_newest_generation_though_nothing_in_it_has_changed() {
+    let dir = tempfile::tempdir().unwrap();
+    let manager = open(dir.path()).await;
+    Agent::connect(&manager).await.next().await;
+    manager.execute(create_config("unused", 1)).await.unwrap();
+    let newest = manager.read().await.unwrap().generation();
+    assert!(Agent::connect(&manager).await.next().await.generation >= newest);
+}
+
+#[tokio::test]
 async fn a_restart_delay_runs_on_across_a_reopen() {
     let dir = tempfile::tempdir().unwrap();
     let manager = open(dir.path()).await;
