@@ -118,8 +118,15 @@ pub fn complete(dir: &Path, record: &mut Record, identity: Identity) -> Result<I
 /// Tidies up after the identity is saved, in this process or one that crashed.
 pub fn claim_id(dir: &Path, record: &mut Record, identity: &Identity) -> Result<NodeId, Failure> {
     let id = identity.credentials.certified().map_err(failed)?.subject.node;
+    if let Some(owner) = record.id.filter(|owner| *owner != id) {
+        return Err(failed(format!(
+            "{} holds the certificate of node {id}, and this is the directory of node {owner}\n\
+             Put its own back, or run `muster down`, empty the directory and join anew.",
+            dir.join(IDENTITY).display()
+        )));
+    }
     data_dir::remove(&dir.join(JOIN_KEY))?;
-    if record.id.replace(id) != Some(id) {
+    if record.id.replace(id).is_none() {
         record.write(dir)?;
     }
     Ok(id)

@@ -33,7 +33,7 @@ pub async fn keep_session(node: Arc<Member>) -> Result<(), Fault> {
         let connected = in_time(node.uplink.connect()).await?;
         let shut_out = connected.as_ref().is_err_and(UplinkError::needs_token);
         let shut_out = shut_out && renewed.has_changed().is_ok_and(|renewed| !renewed);
-        node.shut_out.send_if_modified(|old| std::mem::replace(old, shut_out) != shut_out);
+        let is_news = node.shut_out.send_if_modified(|old| std::mem::replace(old, shut_out) != shut_out);
         let is_first = node.briefing().is_none();
         match connected {
             Ok(session) => {
@@ -52,6 +52,8 @@ pub async fn keep_session(node: Arc<Member>) -> Result<(), Fault> {
             Err(UplinkError::Denied(Denial::Refused(cause))) if is_first => {
                 return Err(failed(format!("the cluster refuses this node: {cause}")).into());
             }
+            // Its words hold the time, so each would count as new.
+            Err(_) if shut_out && !is_news => {}
             Err(error) => backoff.complain(format!("cannot connect to the leader: {error}")),
         }
         sleep(backoff.pause()).await;
