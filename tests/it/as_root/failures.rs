@@ -1,6 +1,8 @@
 //! A deploy that cannot succeed ends with exit code 1 and the cause.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
+
+use muster_lab::wait_for;
 
 use super::machine::Machine;
 
@@ -43,13 +45,13 @@ fn a_taken_port_fails_the_deploy() {
     let listener = machine.host.in_network(|| TcpListener::bind("0.0.0.0:9090").unwrap());
     publish("third", 9090).exits(1).says(&["9090"]);
     // The program that held the port still gets its connections.
-    machine.host.in_network(|| std::net::TcpStream::connect("127.0.0.1:9090").unwrap());
+    machine.host.in_network(|| TcpStream::connect("127.0.0.1:9090").unwrap());
     listener.set_nonblocking(true).unwrap();
-    muster_lab::wait_for("the connection", || listener.accept());
+    wait_for("the connection", || listener.accept());
 
     drop(listener);
     publish("third", 9090).success();
-    muster_lab::wait_for("an answer", || machine.host.http_get("127.0.0.1:9090", "/"));
+    wait_for("an answer", || machine.host.http_get("127.0.0.1:9090", "/"));
 }
 
 #[test]

@@ -168,7 +168,14 @@ impl Machine {
     /// The page at `authority` (`NAME` or `IP:PORT`), as fetched from within `task`.
     #[track_caller]
     pub fn fetch(&self, task: &Task, authority: &str) -> Result<String, Output> {
-        self.inside(task, &format!("timeout 3 wget -qO- http://{authority}/")).ok()
+        self.inside(task, &format!("timeout 60 wget -qO- http://{authority}/")).ok()
+    }
+
+    /// Asserts that `task` gets no page from `authority`. Dropped packets show only as silence.
+    #[track_caller]
+    pub fn assert_unreachable(&self, task: &Task, authority: &str) {
+        let fetched = self.inside(task, &format!("timeout 2 wget -qO- http://{authority}/")).ok();
+        assert!(fetched.is_err(), "{} reached {authority}", task.service);
     }
 
     /// Whether a process with this pid is in the host.

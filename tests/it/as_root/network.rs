@@ -94,7 +94,7 @@ fn tasks_meet_only_on_a_network_that_they_share() {
     for (from, to) in
         [(&front, "back"), (&front, back.ip()), (&front, balanced), (&other, front.ip())]
     {
-        assert!(machine.fetch(from, to).is_err(), "{} reached {to}", from.service);
+        machine.assert_unreachable(from, to);
     }
     assert_eq!(machine.inside(&alone, "ls /sys/class/net").success(), "lo\n");
 
@@ -192,7 +192,7 @@ fn a_task_has_a_way_out_unless_its_network_is_internal() {
         let answer = wait_for("the outside", || machine.fetch(&open, name));
         assert_eq!(answer, format!("outside {address}"));
     }
-    assert!(machine.fetch(&closed, &outside_address.to_string()).is_err());
+    machine.assert_unreachable(&closed, &outside_address.to_string());
 }
 
 /// A host for the node and a neighbour, on one switch.

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use muster_lab::{Host, Node, Signal, can_run, shell};
+use muster_lab::{Host, Node, Signal, can_run, shell, wait_for};
 
 use super::machine::Machine;
 use crate::MUSTER;
@@ -56,7 +56,7 @@ fn a_flag_wins_over_the_environment_which_wins_over_the_file() {
         let script =
             format!("{prefix} exec {MUSTER} serve --config node.toml --data-dir data {flags}");
         let serve = host.spawn(shell(&script));
-        let nodes = muster_lab::wait_for("the node", || {
+        let nodes = wait_for("the node", || {
             let nodes =
                 node.run(&["node", "ls", "--json"]).ok().map_err(|output| output.to_string())?;
             let nodes: serde_json::Value = nodes.parse().unwrap();
