@@ -97,3 +97,21 @@ fn storage_that_cannot_be_had_is_never_replaced_by_a_local_folder() {
         }
     }
 }
+
+#[test]
+fn a_disk_mounted_later_on_a_volumes_source_is_left_alone() {
+    let Some(machine) = Machine::start() else { return };
+    machine.write("disk/file", "below");
+    machine.write("app/.env", &format!("DISK={}/disk", machine.host.dir().display()));
+    machine.deploy(
+        "
+        services: {user: {<<: *idle, volumes: [disk:/disk]}}
+        volumes: {disk: {driver_opts: {type: none, o: bind, device: $DISK}}}
+        ",
+    );
+    machine.host.sh("for n in 1 2; do mount -t tmpfs later disk; echo $n >disk/file; done");
+    machine.run(&["rm", "app"]).success();
+    machine.run(&["volume", "rm", "app_disk"]).success();
+    let seen = machine.host.sh("for n in 1 2; do cat disk/file; umount disk; done; cat disk/file");
+    assert_eq!(seen, "2\n1\nbelow\n");
+}

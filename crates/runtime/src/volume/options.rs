@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ffi::CString, net::ToSocketAddrs, path::Path};
 
 use muster_model::name::VolumeName;
-use rustix::mount::{MountFlags, UnmountFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 
 use crate::{
     error::{Doing, Result, RuntimeError},
@@ -74,6 +74,9 @@ pub(super) fn mount(
         }
         mounted => mounted.doing_with(action)?,
     }
+    // A bind shares mounts with its source. One made there later would cover it, and then be
+    // unmounted in its place, at the source too.
+    make_private(target).doing_with(action).inspect_err(|_| drop(unmount(target)))?;
     // A bind takes its other flags only in a second step.
     if flags.contains(MountFlags::BIND) && !(flags - MountFlags::BIND - MountFlags::REC).is_empty()
     {
@@ -84,16 +87,19 @@ pub(super) fn mount(
     Ok(())
 }
 
+/// Takes off every mount there is, so that what is then removed is the node's own directory.
 pub(super) fn unmount(target: &Path) -> Result<()> {
-    if !is_mount_point(target) {
-        return Ok(());
+    while is_mount_point(target) {
+        // What an `rbind` brought along must not be unmounted at its source too.
+        make_private(target)
+            .and_then(|()| rustix::mount::unmount(target, UnmountFlags::DETACH))
+            .doing_with(|| format!("unmount {}", target.display()))?;
     }
-    // What an `rbind` brought along must not be unmounted at its source too.
-    let private =
-        rustix::mount::MountPropagationFlags::PRIVATE | rustix::mount::MountPropagationFlags::REC;
-    rustix::mount::mount_change(target, private)
-        .and_then(|()| rustix::mount::unmount(target, UnmountFlags::DETACH))
-        .doing_with(|| format!("unmount {}", target.display()))
+    Ok(())
+}
+
+fn make_private(target: &Path) -> rustix::io::Result<()> {
+    rustix::mount::mount_change(target, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
 }
 
 #[cfg(test)]
