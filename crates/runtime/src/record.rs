@@ -4,7 +4,8 @@
 //! fields with defaults.
 //!
 //! Invariant: `attempted` exists before the task's process does, so a task is
-//! never taken for one that has not started.
+//! never taken for one that has not started. Only the shim writes it, so a daemon
+//! that dies before there is a shim leaves a task that is still to be started.
 
 use std::{fs, path::PathBuf, time::SystemTime};
 
@@ -63,20 +64,20 @@ fn ended(paths: &TaskPaths) -> [PathBuf; 2] {
     [&paths.live, &paths.kept].map(|dir| dir.join("ended.json"))
 }
 
-/// Forgets an earlier run of the task, and notes that a new one begins.
-pub(crate) fn begin(paths: &TaskPaths) -> Result<()> {
-    let forget = || {
-        ended(paths)
-            .into_iter()
-            .try_for_each(|path| absent_is_none(fs::remove_file(path)).map(drop))
-    };
-    forget()
-        .and_then(|()| fs::write(attempted(paths), ""))
+/// Forgets an earlier run of the task. Its end goes last, since an attempt without one reads as lost.
+pub(crate) fn forget(paths: &TaskPaths) -> Result<()> {
+    ([attempted(paths)].into_iter().chain(ended(paths)))
+        .try_for_each(|path| absent_is_none(fs::remove_file(path)).map(drop))
         .doing_with(|| format!("write in {}", paths.kept.display()))
 }
 
+pub(crate) fn begin(paths: &TaskPaths) -> Result<()> {
+    fs::write(attempted(paths), "").doing_with(|| format!("write in {}", paths.kept.display()))
+}
+
+/// A start that fails before its attempt is noted leaves only an end.
 pub(crate) fn was_attempted(paths: &TaskPaths) -> bool {
-    attempted(paths).exists()
+    attempted(paths).exists() || read_ended(paths).is_some()
 }
 
 /// A failure is not reported: the task then reads as lost.
@@ -89,4 +90,23 @@ pub(crate) fn write_ended(paths: &TaskPaths, record: &Ended) {
 
 pub(crate) fn read_ended(paths: &TaskPaths) -> Option<Ended> {
     ended(paths).into_iter().find_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_is_attempted_only_once_a_shim_has_begun_or_failed() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = TaskPaths { kept: dir.path().into(), live: dir.path().into() };
+        begin(&paths).unwrap();
+        assert!(was_attempted(&paths));
+        forget(&paths).unwrap();
+        assert!(!was_attempted(&paths));
+        write_ended(&paths, &Ended::lost());
+        assert!(was_attempted(&paths));
+        forget(&paths).unwrap();
+        assert!(!was_attempted(&paths));
+    }
 }

@@ -281,7 +281,7 @@ impl Shared {
             return Ok(());
         }
         self.node.furnish(launch)?;
-        record::begin(&paths)?;
+        record::forget(&paths)?;
         // Bound here and passed on, so that from now until the shim's end the socket takes connections.
         let listener = protocol::at_shim_socket(&paths, |path| {
             absent_is_none(std::fs::remove_file(&path)).and_then(|_| UnixListener::bind(path))

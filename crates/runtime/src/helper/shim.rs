@@ -84,6 +84,7 @@ enum Stop {
 }
 
 fn start(single: SingleThreaded, paths: &TaskPaths, network: Option<OwnedFd>) -> Result<Task> {
+    record::begin(paths)?;
     let blueprint = Blueprint::load(paths)?;
     let pipe = || pipe_with(PipeFlags::CLOEXEC).doing("make a pipe");
     let ((stdout, stdout_end), (stderr, stderr_end)) = (pipe()?, pipe()?);
