@@ -1,6 +1,7 @@
 //! What a container may do, as seen from inside it.
 
-use muster_lab::{Host, can_run};
+use muster_lab::{Host, can_run, find_program};
+use rustix::fs::XattrFlags;
 
 use super::machine::{IMAGE, Machine, test_image};
 
@@ -231,4 +232,52 @@ fn a_link_in_an_image_leads_no_mount_outside_the_container() {
     let script = "put x /data/written; ls /data/; grep -c localhost /etc/passwd";
     check(&machine, "linked", "volumes: [/data]", script, &["written", "0"]);
     assert_eq!(machine.host.sh("ls outside"), "private\n");
+}
+
+#[test]
+fn an_images_volume_neither_copies_the_kernels_files_nor_covers_the_root() {
+    let Some(machine) = Machine::start() else { return };
+    machine.load(&test_image().layer().link("/all", "/"));
+    check(&machine, "kernel", "volumes: [/sys/fs/cgroup]", "ls /sys/fs/cgroup", &[]);
+    let stack = "services: {root: {<<: *idle, volumes: [/all]}}";
+    machine.deploy_with(stack, &[]).exits(1).says(&["/all", "a link to `/`"]);
+}
+
+#[test]
+fn a_task_logs_through_its_init_which_holds_no_more_than_it_does() {
+    let Some(machine) = Machine::start() else { return };
+    let script = "
+        echo through >/proc/1/fd/1; echo $(ls /proc/1/fd)
+        awk '/^CapPrm/ {print $2}' /proc/1/status; awk '/open files/ {print $5}' /proc/1/limits";
+    for (name, user, held) in [("root", 0, "00000000a80425fb"), ("user", 1000, "0000000000000000")]
+    {
+        let settings = format!("init: true, user: '{user}', ulimits: {{nofile: 99}}");
+        check(&machine, name, &settings, script, &["through", "0 1 2", held, "99"]);
+    }
+    let script = "can log put x /proc/1/fd/1";
+    check(&machine, "admin", "init: true, cap_add: [SYS_ADMIN]", script, &["log: no"]);
+}
+
+#[test]
+fn a_files_capabilities_count_under_no_new_privileges() {
+    /// Revision 2 of the attribute: `CAP_NET_RAW`, permitted and effective.
+    const NET_RAW: [u32; 5] = [0x0200_0001, 1 << 13, 0, 0, 0];
+    let Some(machine) = Machine::start() else { return };
+    let program = machine.host.write("app/grep", "");
+    std::fs::copy(find_program("busybox").unwrap(), &program).unwrap();
+    let attribute = NET_RAW.map(u32::to_le_bytes).concat();
+    rustix::fs::setxattr(&program, "security.capability", &attribute, XattrFlags::empty()).unwrap();
+    machine.deploy(
+        "
+        services:
+          ping:
+            <<: *idle
+            user: '1000'
+            security_opt: [no-new-privileges]
+            volumes: [./grep:/opt/grep]
+            command: [/opt/grep, CapEff, /proc/self/status]
+            restart: 'no'
+        ",
+    );
+    assert_eq!(machine.wait_for_log("app_ping", "\n"), "CapEff:\t0000000000002000\n");
 }

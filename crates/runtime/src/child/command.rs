@@ -44,7 +44,7 @@ pub(super) fn execute(process: &Process) -> Result<Infallible> {
     std::env::set_current_dir(working_dir)
         .and_then(|()| std::env::current_dir())
         .doing_with(|| format!("enter the working directory {working_dir}"))?;
-    process.ulimits.iter().try_for_each(|(name, limit)| set_ulimit(*name, *limit))?;
+    set_ulimits(process)?;
     sys::restore_all_signals();
     assume(&identity, process.confinement.as_ref())?;
 
@@ -72,6 +72,10 @@ fn hand_over_stdio(identity: &Identity) {
             let _ = std::os::unix::fs::fchown(fd, Some(identity.uid), None);
         }
     }
+}
+
+pub(super) fn set_ulimits(process: &Process) -> Result<()> {
+    process.ulimits.iter().try_for_each(|(name, limit)| set_ulimit(*name, *limit))
 }
 
 fn set_ulimit(name: UlimitName, limit: Ulimit) -> Result<()> {
@@ -138,9 +142,11 @@ pub(super) fn assume(identity: &Identity, confinement: Option<&Confinement>) -> 
         .doing("keep capabilities for the change of user")?;
     switch_user()?;
 
-    let hold = |set| {
-        let sets =
-            CapabilitySets { effective: set, permitted: set, inheritable: CapabilitySet::empty() };
+    let hold = |effective| {
+        // `exec` takes these from a user other than root. Under `no-new-privileges` it
+        // grants a file's capabilities only if they were permitted before.
+        let permitted = kept | effective;
+        let sets = CapabilitySets { effective, permitted, inheritable: CapabilitySet::empty() };
         rustix::thread::set_capabilities(None, sets).doing("set the task's capabilities")
     };
     let filter = || {

@@ -2,13 +2,19 @@
 //!
 //! It is this process itself, so the image needs nothing for it.
 
-use std::io::Read;
+use std::{
+    io::Read,
+    os::fd::{AsFd, OwnedFd},
+};
 
-use rustix::process::{Pid, WaitOptions};
+use rustix::{
+    process::{DumpableBehavior, Pid, WaitOptions},
+    thread::{CapabilitySet, CapabilitySets},
+};
 
 use super::{command, user::Identity};
 use crate::{
-    blueprint::Blueprint,
+    blueprint::{Blueprint, Confinement},
     error::{Doing, Result},
     helper::protocol::exit_of,
     sys::{self, SingleThreaded},
@@ -18,6 +24,7 @@ use crate::{
 pub(super) fn fork_command(
     single: SingleThreaded,
     blueprint: &Blueprint,
+    status: &OwnedFd,
     command: impl FnOnce() -> u8,
 ) -> Result<Pid> {
     let _ = rustix::thread::set_name(c"init");
@@ -35,12 +42,37 @@ pub(super) fn fork_command(
         if gate.read_exact(&mut [0]).is_ok() { command() } else { 1 }
     });
     let pid = pid.doing("fork the command")?;
+    drop(gate);
+    command::set_ulimits(process)?;
     command::assume(&identity, process.confinement.as_ref())?;
+    // The library that resolves paths keeps a `/proc` of its own open.
+    let keep: Vec<_> = opener.iter().map(AsFd::as_fd).chain([status.as_fd()]).collect();
+    single.close_all_but(&keep).doing("close the init's files")?;
+    open_up(&identity, process.confinement.as_ref()).doing("open the init to its task")?;
     opener
         .iter()
         .try_for_each(|opener| rustix::io::write(opener, &[1]).map(drop))
         .doing("release the command")?;
     Ok(pid)
+}
+
+/// Lets the task into `/proc/1`: scripts and cron jobs log by writing to `/proc/1/fd/1`.
+///
+/// It stays shut where the task could gain by it: AppArmor binds only what is executed,
+/// and two capabilities open the node's libraries through `/proc/1/map_files`.
+fn open_up(identity: &Identity, confinement: Option<&Confinement>) -> rustix::io::Result<()> {
+    if identity.uid != 0 {
+        let none = CapabilitySet::empty();
+        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+        rustix::thread::set_capabilities(None, sets)?;
+    }
+    let opens_maps = CapabilitySet::SYS_ADMIN | CapabilitySet::CHECKPOINT_RESTORE;
+    match confinement {
+        Some(it) if it.apparmor.is_none() && it.capabilities & opens_maps.bits() == 0 => {
+            rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Returns the command's exit code, as a shell would.

@@ -64,7 +64,7 @@ pub(crate) fn start(
     if !blueprint.container.as_ref().is_some_and(|container| container.init) {
         return report(&status, command::execute(&blueprint.process));
     }
-    let command = match init::fork_command(single, blueprint, || {
+    let command = match init::fork_command(single, blueprint, &status, || {
         report(&status, command::execute(&blueprint.process))
     }) {
         Ok(command) => command,

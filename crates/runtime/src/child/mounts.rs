@@ -55,12 +55,17 @@ impl<'a> Mounts<'a> {
     }
 
     pub fn fill_volumes(&self, root: &Path) -> Result<()> {
+        let root = Root::open(root).doing("open the task's root")?;
+        // What is under `/proc`, `/sys` and `/dev` is the kernel's, and no image's to have copied.
+        let holds_only_layers = |dir: &File| {
+            rustix::fs::fstatfs(dir).is_ok_and(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC)
+                && is_root(&root, dir) == Ok(false)
+        };
         for (mount, _) in &self.0 {
             let Source::Volume { dir, fill: true, .. } = &mount.source else { continue };
-            let in_image = Root::open(root)
-                .and_then(|root| root.resolve(&mount.target))
-                .and_then(|found| found.reopen(OpenFlags::O_DIRECTORY));
-            if let Ok(in_image) = in_image {
+            let in_image =
+                root.resolve(&mount.target).and_then(|found| found.reopen(OpenFlags::O_DIRECTORY));
+            if let Some(in_image) = in_image.ok().filter(holds_only_layers) {
                 volume::fill(dir, &in_image).doing_with(|| {
                     format!("fill the volume at {} from the image", mount.target.display())
                 })?;
@@ -123,6 +128,10 @@ fn attach(root: &Root, mount: &Attach, tree: Option<OwnedFd>) -> Result<()> {
     };
     let wants_dir = tree.as_ref().is_none_or(|tree| is_dir(tree));
     let target = mount_point(root, &mount.target, wants_dir).doing_with(action)?;
+    // It would take the place of the whole root, with its masks and every other mount.
+    if is_root(root, &target).doing_with(action)? {
+        return Err(std::io::Error::other("it is a link to `/`")).doing_with(action);
+    }
     if is_dir(&target) != wants_dir {
         let cause = if wants_dir {
             "a directory cannot go in the place of a file"
@@ -160,6 +169,11 @@ fn attach(root: &Root, mount: &Attach, tree: Option<OwnedFd>) -> Result<()> {
         }
     }
     .doing_with(action)
+}
+
+fn is_root(root: &Root, place: impl AsFd) -> rustix::io::Result<bool> {
+    let (root, place) = (rustix::fs::fstat(root)?, rustix::fs::fstat(place)?);
+    Ok((root.st_dev, root.st_ino) == (place.st_dev, place.st_ino))
 }
 
 /// Opens `target`, making it first if it is absent.
