@@ -8,6 +8,7 @@ use muster_image::{ImageError, ImageStore, RegistrySettings};
 use muster_model::{
     id::TaskId,
     log::{LogQuery, LogRecord},
+    task::PublishedPort,
 };
 use muster_net::{HelperCommand, NetConfig, NetError, NodeNetwork};
 use muster_runtime::{Runtime, RuntimeConfig, RuntimeError, Volumes};
@@ -46,6 +47,7 @@ pub enum AgentError {
 pub struct Agent {
     runtime: Runtime,
     images: ImageStore,
+    network: NodeNetwork,
 }
 
 impl Agent {
@@ -67,10 +69,11 @@ impl Agent {
             None
         });
         let (progress, progress_heard) = mpsc::channel(PROGRESS_BACKLOG_MAX);
-        let executor = Executor::new(node, runtime.clone(), images.clone(), network, progress);
+        let executor =
+            Executor::new(node, runtime.clone(), images.clone(), network.clone(), progress);
         let found = executor.adopt().await?;
         let worker = Worker::new(Arc::new(executor), progress_heard, files, memory, found);
-        Ok((Self { runtime, images }, worker))
+        Ok((Self { runtime, images, network }, worker))
     }
 
     pub fn images(&self) -> &ImageStore {
@@ -79,6 +82,11 @@ impl Agent {
 
     pub fn volumes(&self) -> &Volumes {
         self.runtime.volumes()
+    }
+
+    /// Whether this node could publish the ports. Blocks.
+    pub fn check_ports(&self, ports: &[PublishedPort]) -> Result<(), AgentError> {
+        Ok(self.network.check_ports(ports)?)
     }
 
     /// Following ends when the task has; for one that is not yet prepared, at once.

@@ -44,6 +44,9 @@ fn a_taken_port_fails_the_deploy() {
 
     let listener = machine.host.in_network(|| TcpListener::bind("0.0.0.0:9090").unwrap());
     publish("third", 9090).exits(1).says(&["9090"]);
+    // A change of port replaces no task, and must not pass unchecked.
+    publish("first", 9090).exits(1).says(&["first_web", "9090", "Nothing was changed"]);
+    wait_for("an answer", || machine.host.http_get("127.0.0.1:8080", "/"));
     // The program that held the port still gets its connections.
     machine.host.in_network(|| TcpStream::connect("127.0.0.1:9090").unwrap());
     listener.set_nonblocking(true).unwrap();

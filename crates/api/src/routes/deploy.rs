@@ -11,8 +11,9 @@ use muster_image::{ErrorKind, ImageError, ImageStore};
 use muster_model::{
     command::{Command, Deployment},
     image::{Digest, ImageName, ImageRef, PullPolicy},
-    spec::ImageSpec,
+    spec::{Driver, ImageSpec, NetworkMode, PublishMode, ServiceSpec},
     state,
+    task::PublishedPort,
 };
 
 use super::{Answer, Backend, execute};
@@ -31,9 +32,45 @@ pub async fn deploy(
     let images = &node.images;
     let answers = look_up(images, &deployment).await;
     let warnings = pin(&mut deployment, &answers, &node.manager.read().await?, images)?;
+    refuse_taken_ports(&node, &deployment).await?;
     let mut outcome = execute(&node.manager, Command::Deploy(Box::new(deployment))).await?;
     outcome.warnings.splice(..0, warnings);
     Ok(outcome)
+}
+
+/// A new port replaces no task, so no failed start would tell that another program has it.
+async fn refuse_taken_ports(node: &Backend, deployment: &Deployment) -> Result<(), Error> {
+    let state = node.manager.read().await?;
+    for spec in &deployment.services {
+        let (ports, check) = (added_ports(&state, spec), node.check_ports.clone());
+        if ports.is_empty() {
+            continue;
+        }
+        let checked = tokio::task::spawn_blocking(move || check(&ports)).await;
+        checked.map_err(|error| ErrorCode::Internal.because(error))?.map_err(|error| {
+            ErrorCode::Conflict
+                .because(format!("service {}: {error}\nNothing was changed.", spec.name))
+        })?;
+    }
+    Ok(())
+}
+
+/// The fixed ports that `spec` adds to a deployed service, unless its own tasks may be what listens.
+fn added_ports(state: &state::State, spec: &ServiceSpec) -> Vec<PublishedPort> {
+    let deployed = state.service_named(spec.name.as_str()).filter(|service| {
+        let task = &service.spec.task;
+        task.driver != Driver::Process && task.network != NetworkMode::Host
+    });
+    let Some(deployed) = deployed else { return Vec::new() };
+    let added = (spec.endpoint.ports.iter()).filter(|port| {
+        port.mode == PublishMode::Ingress && !deployed.spec.endpoint.ports.contains(port)
+    });
+    let fixed = added.filter_map(|port| {
+        let published = port.published.filter(|choice| choice.first == choice.last)?.first;
+        let (protocol, host_ip, target) = (port.protocol, port.host_ip, port.target);
+        Some(PublishedPort { published, protocol, host_ip, target })
+    });
+    fixed.collect()
 }
 
 type Answers = BTreeMap<ImageName, Result<Digest, ImageError>>;

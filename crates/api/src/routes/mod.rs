@@ -20,7 +20,7 @@ use axum::{
     extract::State,
     http::{Method, Uri},
 };
-use muster_agent::Agent;
+use muster_agent::{Agent, AgentError};
 use muster_image::ImageStore;
 use muster_manager::Manager;
 use muster_model::{
@@ -28,6 +28,7 @@ use muster_model::{
     content::ContentKind::{self, Config, Secret},
     id::TaskId,
     log::{LogQuery, LogRecord},
+    task::PublishedPort,
     time::Timestamp,
 };
 use tokio::sync::mpsc;
@@ -47,14 +48,21 @@ struct Backend {
     manager: Manager,
     images: ImageStore,
     logs: Arc<OpenLog>,
+    check_ports: Arc<CheckPorts>,
 }
+
+type CheckPorts = dyn Fn(&[PublishedPort]) -> Result<(), AgentError> + Send + Sync;
 
 type OpenLog = dyn Fn(TaskId, LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> + Send + Sync;
 
 pub fn router(Node { manager, agent }: Node) -> Router {
     let (images, volumes) = (agent.images().clone(), mount(volume_routes(), agent.clone()));
+    let checker = agent.clone();
+    let check_ports = Arc::new(move |ports: &[PublishedPort]| checker.check_ports(ports));
     let logs = Arc::new(move |task, query| agent.logs(task, query));
-    mount(backend_routes(), Backend { manager, images, logs }).merge(volumes).fallback(unknown)
+    mount(backend_routes(), Backend { manager, images, logs, check_ports })
+        .merge(volumes)
+        .fallback(unknown)
 }
 
 fn mount<S: Clone + Send + Sync + 'static>(routes: Vec<Route<S>>, state: S) -> Router {

@@ -62,7 +62,8 @@ impl Rig {
         let logs = Logs::default();
         let written = logs.clone();
         let open = Arc::new(move |task, query| read_log(&written, task, query));
-        let backend = Backend { manager: manager.clone(), images, logs: open };
+        let check_ports = Arc::new(|_: &[PublishedPort]| Ok(()));
+        let backend = Backend { manager: manager.clone(), images, logs: open, check_ports };
         let socket = dir.path().join("muster.sock");
         let router = mount(backend_routes(), backend).fallback(unknown);
         let listener = UnixListener::bind(&socket).unwrap();
