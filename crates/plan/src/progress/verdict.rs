@@ -90,7 +90,15 @@ fn failed_slot(state: &State, service: &Service, since: Timestamp) -> Option<Ver
             describe(state, task)
         } else if restart::keeps_crashing(restarts, since) {
             let (times, ending) = (restarts.streak, task.status.ending());
-            format!("{name} keeps crashing ({times} times in a row); the last time it {ending}")
+            match task.status.state {
+                TaskState::Complete => format!(
+                    "{name} keeps ending ({times} times in a row); the last time it {ending}. \
+                     If it is to run once, give it `restart: on-failure`"
+                ),
+                _ => format!(
+                    "{name} keeps crashing ({times} times in a row); the last time it {ending}"
+                ),
+            }
         } else {
             return None;
         };

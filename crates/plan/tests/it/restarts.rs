@@ -126,7 +126,8 @@ fn a_deploy_fails_promptly_with_the_task_to_blame() {
         (
             "exit",
             7000,
-            "failed: web.1 keeps crashing (8 times in a row); the last time it exited with code 0",
+            "failed: web.1 keeps ending (8 times in a row); the last time it exited with code 0. \
+             If it is to run once, give it `restart: on-failure`",
         ),
     ] {
         let mut cluster = Cluster::new(1);

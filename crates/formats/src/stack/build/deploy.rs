@@ -42,20 +42,23 @@ impl<'a> Builder<'a> {
         mode
     }
 
-    pub(super) fn restart(&self, service: &Node) -> RestartPolicy {
+    pub(super) fn restart(&self, key: &str, service: &Node) -> RestartPolicy {
         let report = self.report;
+        let usual = self.usual_restart_condition(key);
         if let Some(policy) = service.at("deploy.restart_policy") {
             self.none_has_effect(service, &["restart"], "`deploy.restart_policy` is set");
             return RestartPolicy {
                 condition: report
                     .choice(policy.at("condition"), &RESTART_CONDITIONS)
-                    .unwrap_or_default(),
+                    .unwrap_or(usual),
                 delay: report.parse(policy.at("delay")),
                 max_attempts: self.limit(policy.at("max_attempts")),
                 window: report.parse(policy.at("window")),
             };
         }
-        let Some((node, text)) = service.filled("restart") else { return RestartPolicy::default() };
+        let Some((node, text)) = service.filled("restart") else {
+            return RestartPolicy { condition: usual, ..RestartPolicy::default() };
+        };
         let (condition, attempts) = text.split_once(':').unwrap_or((text, ""));
         let attempts = report.parse_as(Some(&node.with(attempts)), "a number of attempts");
         RestartPolicy {
@@ -65,6 +68,17 @@ impl<'a> Builder<'a> {
             max_attempts: attempts.filter(|attempts| *attempts != 0),
             ..RestartPolicy::default()
         }
+    }
+
+    /// A service that another waits to see completed would never be, if every end restarted it.
+    fn usual_restart_condition(&self, key: &str) -> RestartCondition {
+        let active = self.tree.entries("services").map(|(_, service)| service);
+        let awaited = active.chain(self.inactive.values()).any(|service| {
+            let condition =
+                service.get("depends_on").and_then(|all| all.get(key)?.text("condition"));
+            condition == Some("service_completed_successfully")
+        });
+        if awaited { RestartCondition::OnFailure } else { RestartCondition::default() }
     }
 
     pub(super) fn update(&self, node: Option<&Node>) -> UpdateConfig {

@@ -46,7 +46,7 @@ impl<'a> Builder<'a> {
             resources: self.resources(node),
             health: self.health(node),
             readiness: self.readiness(node),
-            restart: self.restart(node),
+            restart: self.restart(key, node),
             placement: self.placement(node),
             logging: Logging {
                 driver: node.string("logging.driver"),

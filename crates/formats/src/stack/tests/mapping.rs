@@ -210,3 +210,22 @@ fn what_has_no_effect_or_opens_the_host_is_warned_of_at_its_line() {
         []
     );
 }
+
+#[test]
+fn a_service_that_is_awaited_to_complete_is_not_restarted_once_it_has() {
+    let waits = "depends_on: {db: {condition: service_completed_successfully}}";
+    for (keys, own, condition) in [
+        (waits, "", json!("on-failure")),
+        (waits, "deploy: {restart_policy: {delay: 1s}}", json!("on-failure")),
+        (waits, "restart: no", json!("none")),
+        ("depends_on: [db]", "", Json::Null),
+    ] {
+        let file = format!("services: {{web: {{image: x, {keys}}}, db: {{image: y, {own}}}}}");
+        let stack = Folder::new(&[("a.yml", &file)]).stack(&["a.yml"]);
+        assert_eq!(
+            json(service(&stack, "s_db"))["task"]["restart"]["condition"],
+            condition,
+            "{file}"
+        );
+    }
+}
