@@ -12,6 +12,7 @@ use muster_image::{ImageError, ImageStore, RegistrySettings};
 use muster_model::{
     id::TaskId,
     log::{LogQuery, LogRecord},
+    task::PublishedPort,
 };
 use muster_net::{HelperCommand, NetConfig, NetError, NodeNetwork};
 use muster_runtime::{Runtime, RuntimeConfig, RuntimeError, Volumes};
@@ -56,9 +57,12 @@ pub struct Agent {
     runtime: Runtime,
     images: ImageStore,
     network: NodeNetwork,
+<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
     data_dir: PathBuf,
     /// The newest worker's.
     mailbox: Arc<Mutex<mpsc::Sender<Mail>>>,
+=======
+>>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
 }
 
 impl Agent {
@@ -87,6 +91,7 @@ impl Agent {
             None
         });
         let (progress, progress_heard) = mpsc::channel(PROGRESS_BACKLOG_MAX);
+<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
         let executor = Executor::new(node, runtime, images, network, progress);
         let found = executor.adopt().await?;
         let (post, mail) = mpsc::channel(MAIL_BACKLOG_MAX);
@@ -109,6 +114,13 @@ impl Agent {
     async fn post(&self, mail: Mail) {
         let mailbox = lock(&self.mailbox).clone();
         drop(mailbox.send(mail).await);
+=======
+        let executor =
+            Executor::new(node, runtime.clone(), images.clone(), network.clone(), progress);
+        let found = executor.adopt().await?;
+        let worker = Worker::new(Arc::new(executor), progress_heard, files, memory, found);
+        Ok((Self { runtime, images, network }, worker))
+>>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
     }
 
     pub fn images(&self) -> &ImageStore {
@@ -117,6 +129,11 @@ impl Agent {
 
     pub fn volumes(&self) -> &Volumes {
         self.runtime.volumes()
+    }
+
+    /// Whether this node could publish the ports. Blocks.
+    pub fn check_ports(&self, ports: &[PublishedPort]) -> Result<(), AgentError> {
+        Ok(self.network.check_ports(ports)?)
     }
 
     /// Following ends when the task has; for one that is not yet prepared, at once.
