@@ -63,7 +63,9 @@ pub fn route_to(peer: SocketAddr) -> Option<IpAddr> {
 /// This machine's address in the first subnet that it routes to.
 pub fn first_own() -> Option<IpAddr> {
     let routes = muster_net::host_routes().ok()?;
-    let peers = routes.iter().filter_map(|subnet| subnet.hosts().next());
+    // The link to the node's own router is among them.
+    let shared = routes.iter().filter(|subnet| !subnet.addr().is_link_local());
+    let peers = shared.filter_map(|subnet| subnet.hosts().next());
     peers.filter_map(|peer| route_to((peer, DEFAULT_PORT).into())).find(|ip| !ip.is_loopback())
 }
 

@@ -15,9 +15,8 @@ pub enum StoreError {
     #[error("cannot use {}: {cause}{}", path.display(), advice(cause))]
     Disk { path: PathBuf, cause: Arc<io::Error> },
     #[error(
-        "{} is damaged: {detail}; if other managers run, set this store aside to have it refilled \
-         from them; otherwise restore a backup, or move the directory that holds it away to found \
-         a new cluster and deploy again (volumes are kept)",
+        "{} is damaged: {detail}; other managers refill it if there are any, and otherwise \
+         restore a backup with `muster restore`",
         path.display()
     )]
     Damaged { path: PathBuf, detail: String },
