@@ -9,7 +9,7 @@ bin := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 sudo := $(if $(filter 0,$(shell id -u)),,sudo)
 as_root := --config 'target."cfg(unix)".runner = "scripts/as-root"'
 
-.PHONY: build demo test quick lint bench
+.PHONY: build demo cluster test soak quick lint bench
 
 build:
 	@scripts/install build
@@ -20,9 +20,17 @@ demo:
 	@$(MAKE) --no-print-directory build
 	$(sudo) $(bin)/xtask demo --muster $(bin)/muster --port $(PORT)
 
+cluster:
+	@scripts/install build cluster
+	@$(MAKE) --no-print-directory build
+	@scripts/as-root $(bin)/xtask cluster --muster $(bin)/muster
+
 test:
 	@scripts/install build test
 	$(CARGO) test --locked --workspace --no-fail-fast $(as_root) $(ARGS)
+
+soak:
+	@MUSTER_SOAK=1 $(MAKE) --no-print-directory test ARGS='--test it as_root::cluster::$(ARGS)'
 
 quick:
 	@scripts/install build

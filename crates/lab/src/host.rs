@@ -107,6 +107,12 @@ impl Host {
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
+    /// Kills every process in the host, and waits until they are gone. It can run nothing afterwards.
+    pub fn end(&self) {
+        let _ = pidfd_send_signal(&self.0.init, Signal::TERM);
+        crate::wait_for("the host to end", || crate::process::has_ended(&self.0.init));
+    }
+
     /// Starts `command` in the host. The calling thread must reap the child, since the host cannot
     /// end before that, and can start no thread afterwards.
     pub(crate) fn fork_into(&self, mut command: Command) -> std::io::Result<Child> {

@@ -1,4 +1,4 @@
-//! Test hosts, and what tests put in them: images, a registry and Muster nodes.
+//! Test hosts, and what tests put in them: images, a registry, Muster nodes and clusters.
 //!
 //! Invariant: nothing here changes the machine's own network or mounts, and no host has a route
 //! out. This crate depends on no other part of Muster, so every part can be tested with it.
@@ -18,10 +18,12 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a failure here is a failed test")]
 
 mod cgroup;
+mod cluster;
 mod host;
 mod http;
 mod image;
 mod inventory;
+mod member;
 mod node;
 mod process;
 mod registry;
@@ -30,15 +32,17 @@ mod servers;
 mod switch;
 mod wait;
 
+pub use cluster::Cluster;
 pub use host::Host;
 pub use http::call_api;
 pub use image::Image;
 pub use inventory::{Inventory, ProcessInfo};
+pub use member::Member;
 pub use node::Node;
 pub use process::{Output, Process, shell};
 pub use registry::Registry;
 pub use requirements::{can_run, find_program, missing};
 pub use rustix::process::Signal;
 pub use servers::postgres_program;
-pub use switch::Switch;
+pub use switch::{Cable, Switch};
 pub use wait::{Outcome, PATIENCE, wait_for, wait_within};

@@ -17,6 +17,7 @@ const LOG_LINES_SHOWN: usize = 80;
 pub struct Node {
     pub host: Host,
     binary: PathBuf,
+    data_dir: PathBuf,
     serve: Option<Process>,
     earlier_log: String,
 }
@@ -24,12 +25,16 @@ pub struct Node {
 impl Node {
     /// A node that is not serving yet.
     pub fn new(binary: impl AsRef<Path>, host: &Host) -> Self {
+        Self::with_data_dir(binary.as_ref(), host, host.dir().join("data"))
+    }
+
+    pub(crate) fn with_data_dir(binary: &Path, host: &Host, data_dir: PathBuf) -> Self {
         let binary = std::path::absolute(binary).unwrap();
-        Self { host: host.clone(), binary, serve: None, earlier_log: String::new() }
+        Self { host: host.clone(), binary, data_dir, serve: None, earlier_log: String::new() }
     }
 
     pub fn data_dir(&self) -> PathBuf {
-        self.host.dir().join("data")
+        self.data_dir.clone()
     }
 
     /// The API's socket, which the test can reach at this path too.
@@ -42,7 +47,7 @@ impl Node {
     pub fn serve(&mut self, options: &[&str]) {
         self.spawn_serve(options);
         wait_for("the node to answer", || {
-            assert!(self.serve.as_ref().is_some_and(Process::is_running), "`serve` ended");
+            assert!(self.is_serving(), "`serve` ended");
             self.run(&["ls"]).ok()
         });
     }
@@ -61,6 +66,42 @@ impl Node {
     pub fn stop(&mut self, signal: Signal) -> Output {
         self.serve.as_ref().expect("the node should be serving").signal(signal);
         self.reap().unwrap()
+    }
+
+    /// Signals `muster serve`, if it runs.
+    pub fn signal(&self, signal: Signal) {
+        self.serve.iter().for_each(|serve| serve.signal(signal));
+    }
+
+    /// Kills `muster serve`, if it runs, and waits for it to end.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        self.reap();
+    }
+
+    /// Waits for `muster serve` to end by itself.
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> Output {
+        wait_for("`serve` to end", || !self.is_serving());
+        self.reap().expect("the node should have been started")
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.serve.as_ref().is_some_and(Process::is_running)
+    }
+
+    /// Whether `muster serve` is frozen by SIGSTOP.
+    pub fn is_paused(&self) -> bool {
+        self.serve.as_ref().is_some_and(|serve| {
+            let status = self.host.path(format!("/proc/{}/status", serve.pid()));
+            std::fs::read_to_string(status).is_ok_and(|status| status.contains("State:\tT"))
+        })
+    }
+
+    /// Whether `muster serve` runs, or has ended unasked.
+    pub(crate) fn was_started(&self) -> bool {
+        self.serve.is_some()
     }
 
     /// Runs `muster down`, which must succeed and end `muster serve`.
@@ -91,9 +132,15 @@ impl Node {
     /// Puts `image` in the node with `muster image load`, and returns its id.
     #[track_caller]
     pub fn load(&self, image: &Image) -> String {
+        self.load_with(image, &[])
+    }
+
+    #[track_caller]
+    pub(crate) fn load_with(&self, image: &Image, options: &[&str]) -> String {
         let archive = tempfile::NamedTempFile::new_in(self.host.dir()).unwrap();
         let id = image.save(archive.path());
-        self.run(&["image", "load", archive.path().to_str().unwrap()]).success();
+        self.run(&[&["image", "load", archive.path().to_str().unwrap()], options].concat())
+            .success();
         id
     }
 

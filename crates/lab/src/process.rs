@@ -12,6 +12,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::requirements::search_path;
@@ -115,6 +116,11 @@ fn innermost_pid(pid: u32) -> u32 {
     pids.split_whitespace().last().unwrap().parse().unwrap()
 }
 
+pub(crate) fn has_ended(process: &OwnedFd) -> bool {
+    let mut ended = [PollFd::new(process, PollFlags::IN)];
+    poll(&mut ended, Some(&Timespec::default())) == Ok(1)
+}
+
 /// A program in a test host. Dropping it kills the program, though not its children.
 pub struct Process {
     label: String,
@@ -138,9 +144,7 @@ impl Process {
     }
 
     pub fn is_running(&self) -> bool {
-        use rustix::event::{PollFd, PollFlags, Timespec, poll};
-        let mut ended = [PollFd::new(&self.handle, PollFlags::IN)];
-        poll(&mut ended, Some(&Timespec::default())) != Ok(1)
+        !has_ended(&self.handle)
     }
 
     /// What it has printed so far.

@@ -1,6 +1,7 @@
 //! The project's chores, which the Makefile calls and the tests keep working.
 
 pub mod bench;
+pub mod cluster;
 pub mod demo;
 pub mod host;
 

@@ -3,13 +3,15 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, demo, host};
+use xtask::{bench, cluster, demo, host};
 
 #[derive(Parser)]
 #[command(about)]
 enum Task {
     /// Start a node on this machine and deploy the example
     Demo(demo::Options),
+    /// Run five nodes in test hosts, with a prompt for commands and faults
+    Cluster(cluster::Options),
     /// Measure Muster beside Docker Swarm, on equal test hosts
     Bench(bench::Options),
     /// Run a command in a fresh test host, which has no route out and is removed afterwards
@@ -19,6 +21,9 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Cluster(options) => {
+            cluster::run(&options, std::io::stdin().lock()).map(|()| ExitCode::SUCCESS)
+        }
         Task::Bench(options) => bench::run(&options).map(|report| {
             println!("{report}");
             ExitCode::SUCCESS

@@ -1,8 +1,9 @@
-//! The demo and the benchmarks keep working.
+//! The demo, the trial cluster and the benchmarks keep working.
 
 use muster_lab::{Host, Image, can_run};
-use xtask::{bench, demo};
+use xtask::{bench, cluster, demo};
 
+use super::cluster::take_turn;
 use crate::MUSTER;
 
 #[test]
@@ -22,17 +23,33 @@ fn the_demo_can_be_run_twice() {
 
 #[test]
 fn the_benchmarks_can_drive_muster() {
-    if !can_run(&[]) {
-        return;
-    }
+    let Some(_turn) = take_turn(&[]) else { return };
     let options = bench::Options {
         muster: MUSTER.into(),
-        rows: vec![bench::Row::PerTask],
+        rows: vec![bench::Row::PerTask, bench::Row::Failover],
         systems: vec![bench::Kind::Muster],
         rounds: 1,
         tasks: 2,
         json: true,
     };
     let report: serde_json::Value = bench::run(&options).unwrap().parse().unwrap();
-    assert!(report["rows"][0]["systems"]["muster"]["median"].is_number(), "{report}");
+    for row in 0..options.rows.len() {
+        assert!(report["rows"][row]["systems"]["muster"]["median"].is_number(), "{report}");
+    }
+}
+
+#[test]
+fn the_trial_cluster_obeys_its_prompt_and_leaves_nothing() {
+    let Some(_turn) = take_turn(&[]) else { return };
+    let mut trial = cluster::Trial::start(MUSTER.as_ref()).unwrap();
+    let deploy = format!("m2 deploy {}", trial.example().display());
+    for line in [&deploy, "off w1", "on w1", "kill w2", "on w2", "cut m3", "mute w1 m1", "heal"] {
+        trial.obey(line).unwrap();
+    }
+    for mistake in ["cut m9", "on m1", "dance", "m1 ps nothing"] {
+        assert!(trial.obey(mistake).is_err(), "{mistake}");
+    }
+    let dir = trial.example().parent().unwrap().to_owned();
+    drop(trial);
+    assert!(!dir.exists());
 }

@@ -1,5 +1,6 @@
 //! The fixture that these tests share: a serving node in a test host, with one image loaded.
 
+use std::borrow::Borrow;
 use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
@@ -55,8 +56,11 @@ impl Task {
     }
 }
 
+/// What a user does at a node, which is owned or borrowed.
+pub struct Console<N>(pub N);
+
 pub struct Machine {
-    node: Node,
+    console: Console<Node>,
     /// What the host held before the node first started.
     pub pristine: Inventory,
 }
@@ -68,12 +72,22 @@ impl Machine {
     }
 
     pub fn start_in(host: &Host) -> Self {
-        let mut machine = Self { pristine: host.inventory(), node: Node::new(MUSTER, host) };
+        let console = Console(Node::new(MUSTER, host));
+        let mut machine = Self { pristine: host.inventory(), console };
         machine.serve(&[]);
         machine.load(&test_image());
         machine
     }
 
+    /// Runs `down`, and waits for the host to be as it was before the node.
+    #[track_caller]
+    pub fn down_leaves_nothing(&mut self) {
+        self.down();
+        self.host.wait_for_inventory(&self.pristine);
+    }
+}
+
+impl<N: Borrow<Node>> Console<N> {
     /// Writes a file in the folder where commands run, less its indentation.
     pub fn write(&self, name: &str, text: &str) {
         self.host.write(name, dedent(text));
@@ -178,16 +192,16 @@ impl Machine {
         assert!(fetched.is_err(), "{} reached {authority}", task.service);
     }
 
+    /// The addresses that `name` has within `task`, in order, one a line.
+    #[track_caller]
+    pub fn resolve(&self, task: &Task, name: &str) -> String {
+        let script = format!("nslookup -type=a {name}. | awk '/^Address: / {{print $2}}' | sort");
+        self.inside(task, &script).success()
+    }
+
     /// Whether a process with this pid is in the host.
     pub fn has_process(&self, pid: Option<u32>) -> bool {
         self.host.processes().iter().any(|process| Some(process.pid) == pid)
-    }
-
-    /// Runs `down`, and waits for the host to be as it was before the node.
-    #[track_caller]
-    pub fn down_leaves_nothing(&mut self) {
-        self.down();
-        self.host.wait_for_inventory(&self.pristine);
     }
 
     #[track_caller]
@@ -199,15 +213,28 @@ impl Machine {
 }
 
 impl Deref for Machine {
-    type Target = Node;
-    fn deref(&self) -> &Node {
-        &self.node
+    type Target = Console<Node>;
+    fn deref(&self) -> &Self::Target {
+        &self.console
     }
 }
 
 impl DerefMut for Machine {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.console
+    }
+}
+
+impl<N: Borrow<Node>> Deref for Console<N> {
+    type Target = Node;
+    fn deref(&self) -> &Node {
+        self.0.borrow()
+    }
+}
+
+impl DerefMut for Console<Node> {
     fn deref_mut(&mut self) -> &mut Node {
-        &mut self.node
+        &mut self.0
     }
 }
 

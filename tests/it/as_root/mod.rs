@@ -1,6 +1,7 @@
 //! Tests that run a node, each in a test host of its own.
 
 mod chores;
+mod cluster;
 mod compose;
 mod confinement;
 mod deploying;

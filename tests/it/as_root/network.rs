@@ -29,10 +29,7 @@ fn a_services_name_is_balanced_over_its_tasks_as_it_scales() {
     // A task may be given its own request.
     wait_for_answers_from(&["web1", "web2", "web3"], || machine.fetch(&web[0], "web"));
 
-    let resolve = |name: &str| {
-        let script = format!("nslookup -type=a {name}. | awk '/^Address: / {{print $2}}' | sort");
-        machine.inside(&client, &script).success()
-    };
+    let resolve = |name: &str| machine.resolve(&client, name);
     let addresses = |service| {
         let mut all: Vec<_> =
             machine.tasks(service).iter().map(|t| format!("{}\n", t.ip())).collect();

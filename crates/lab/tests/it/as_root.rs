@@ -1,7 +1,11 @@
+use std::net::UdpSocket;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use muster_lab::{Host, Image, Registry, Signal, Switch, can_run, shell, wait_for};
+use muster_lab::{
+    Cluster, Host, Image, Member, Registry, Signal, Switch, can_run, shell, wait_for,
+};
 use serde_json::json;
 
 /// The cgroups on the machine that bear the name of a host's folder.
@@ -26,6 +30,51 @@ fn hosts_reach_each_other_and_nothing_else() {
     assert!(b.http_get("127.0.0.1:8080", "/name").is_err());
     let routes = b.sh("ip route");
     assert!(routes.lines().all(|route| route.starts_with("198.18.0.0/16 ")), "{routes}");
+}
+
+/// Whether a datagram gets from one machine to the other within `limit`.
+fn arrives(from: &Member, to: &Member, limit: Duration) -> bool {
+    let bind = |at: &Member| at.host.in_network(|| UdpSocket::bind((at.address(), 0))).unwrap();
+    let (sender, receiver) = (bind(from), bind(to));
+    sender.send_to(b"x", receiver.local_addr().unwrap()).unwrap();
+    receiver.set_read_timeout(Some(limit)).unwrap();
+    receiver.recv(&mut [0]).is_ok()
+}
+
+#[test]
+fn a_fault_loses_what_it_should_and_a_reboot_keeps_only_the_disk() {
+    if !can_run(&[]) {
+        return;
+    }
+    let mut cluster = Cluster::new("/bin/true");
+    cluster.add("a");
+    cluster.add("b");
+    let expect = |cluster: &Cluster, there, back| {
+        let limit = Duration::from_millis(300);
+        for (from, to, expected) in [("a", "b", there), ("b", "a", back)] {
+            let arrives = || arrives(&cluster[from], &cluster[to], limit);
+            if expected { wait_for("a datagram", arrives) } else { assert!(!arrives()) }
+        }
+    };
+    cluster["a"].mute_towards(&cluster["b"]);
+    expect(&cluster, false, true);
+    cluster.partition(&["a"]);
+    expect(&cluster, false, false);
+    cluster.heal();
+    cluster["b"].cut();
+    expect(&cluster, false, false);
+    cluster.heal();
+    cluster["a"].renumber();
+    expect(&cluster, true, true);
+
+    let disk = cluster["a"].data_dir().display().to_string();
+    cluster["a"].host.sh(&format!("mkdir {disk}; touch {disk}/kept /run/lost"));
+    let process = cluster["a"].host.spawn(shell("exec sleep 600"));
+    cluster["a"].power_off();
+    assert!(!process.is_running());
+    cluster["a"].power_on();
+    cluster["a"].host.sh(&format!("test -e {disk}/kept; test ! -e /run/lost"));
+    expect(&cluster, true, true);
 }
 
 #[test]

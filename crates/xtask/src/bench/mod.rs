@@ -5,11 +5,14 @@
 //!
 //! A new row is a variant of [`Row`]; a new peer is a variant of [`Kind`] and a `System`.
 
+mod group;
 mod muster;
 mod report;
 mod rows;
+mod subject;
 mod swarm;
 mod system;
+mod timing;
 
 use std::path::PathBuf;
 

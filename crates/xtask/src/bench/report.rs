@@ -60,8 +60,11 @@ impl Figures {
             (format!("{kind:?}"), format!("{median} {} ({min}–{max})", self.row.unit()))
         });
         let ratios = self.ratios().into_iter();
+        // Muster's count of something may be zero.
+        let cell =
+            |ratio: f64| if ratio.is_finite() { format!("{ratio:.1}") } else { String::new() };
         figures
-            .chain(ratios.map(|(kind, r)| (format!("{kind:?} ÷ Muster"), format!("{r:.1}"))))
+            .chain(ratios.map(|(kind, ratio)| (format!("{kind:?} ÷ Muster"), cell(ratio))))
             .collect()
     }
 }

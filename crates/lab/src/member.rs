@@ -1,0 +1,129 @@
+//! One machine of a test cluster, and what can befall it.
+//!
+//! Invariant: its data directory is its disk, which outlasts its test hosts. Nothing else does.
+
+use std::net::Ipv4Addr;
+use std::ops::{Deref, DerefMut};
+use std::path::{Path, PathBuf};
+
+use rustix::process::Signal;
+
+use crate::{Cable, Host, Node, Switch};
+
+/// A [`Node`] on a switch.
+pub struct Member {
+    node: Node,
+    address: Ipv4Addr,
+    /// `None` while it is powered off.
+    cable: Option<Cable>,
+    switch: Switch,
+}
+
+impl Member {
+    pub const PORT: u16 = 2377;
+
+    pub(crate) fn new(name: &str, binary: &Path, disk: PathBuf, switch: &Switch) -> Self {
+        let node = Node::with_data_dir(binary, &Host::new(name), disk);
+        let address = switch.new_address();
+        let cable = Some(switch.plug(&node.host, address));
+        Self { node, address, cable, switch: switch.clone() }
+    }
+
+    /// Its host's name, and so its node's unless `--name` gives another.
+    pub fn name(&self) -> &str {
+        self.host.name()
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.address
+    }
+
+    /// Where its node listens, as `IP:PORT`.
+    pub fn endpoint(&self) -> String {
+        format!("{}:{}", self.address, Self::PORT)
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.cable.is_some()
+    }
+
+    /// Starts `muster serve` at the machine's address, with more `options`, and does not wait.
+    /// A machine that is off is powered on first.
+    #[track_caller]
+    pub fn start(&mut self, options: &[&str]) {
+        self.power_on();
+        let endpoint = self.endpoint();
+        self.spawn_serve(&[&["--listen", &endpoint], options].concat());
+    }
+
+    /// Cuts it off from every other machine.
+    pub fn cut(&self) {
+        self.cable.iter().for_each(Cable::cut);
+    }
+
+    /// Loses what it sends to `peer`, while what `peer` sends still arrives.
+    pub fn mute_towards(&self, peer: &Self) {
+        if self.is_on() {
+            self.host.lose_packets_to(peer.address);
+        }
+    }
+
+    /// Undoes [`Member::cut`] and [`Member::mute_towards`].
+    pub fn heal(&self) {
+        if let Some(cable) = &self.cable {
+            cable.mend();
+            self.host.lose_no_packets();
+        }
+    }
+
+    /// Freezes `muster serve`. Tasks run on, and the kernel still takes connections.
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+
+    /// Ends every process at once, and peers hear nothing of it. Unlike in a real power cut,
+    /// writes that were not synced survive.
+    pub fn power_off(&mut self) {
+        let Some(cable) = self.cable.take() else { return };
+        cable.cut();
+        self.node.kill();
+        self.host.end();
+        self.node.host = Host::new(self.name());
+    }
+
+    /// Brings the machine up with its disk and address, and starts nothing.
+    pub fn power_on(&mut self) {
+        if !self.is_on() {
+            self.cable = Some(self.switch.plug(&self.node.host, self.address));
+        }
+    }
+
+    /// Gives it an address that no machine has had. Its node keeps the old one until it restarts.
+    pub fn renumber(&mut self) {
+        self.renumber_to(self.switch.new_address());
+    }
+
+    pub fn renumber_to(&mut self, address: Ipv4Addr) {
+        self.address = address;
+        if self.is_on() {
+            self.host.set_address(address);
+        }
+    }
+}
+
+impl Deref for Member {
+    type Target = Node;
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl DerefMut for Member {
+    fn deref_mut(&mut self) -> &mut Node {
+        &mut self.node
+    }
+}

@@ -1,0 +1,15 @@
+//! Tests of several nodes, one test at a time. `make soak` runs the same tests at full length.
+
+mod certificates;
+mod failover;
+mod fixture;
+mod joining;
+mod loss;
+mod membership;
+mod recovery;
+mod restarts;
+mod size;
+mod starting;
+mod writer;
+
+pub use fixture::take_turn;
