@@ -10,7 +10,8 @@ use std::{
 
 use muster_image::{ImageError, ImageStore, RegistrySettings};
 use muster_model::{
-    id::TaskId,
+    assignment::Assignment,
+    id::{ServiceId, TaskId},
     log::{LogQuery, LogRecord},
     task::PublishedPort,
 };
@@ -18,7 +19,7 @@ use muster_net::{HelperCommand, NetConfig, NetError, NodeNetwork};
 use muster_runtime::{Runtime, RuntimeConfig, RuntimeError, Volumes};
 use muster_wire::AgentEnd;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{mpsc, oneshot, watch},
     task::{JoinError, spawn_blocking},
 };
 
@@ -57,12 +58,11 @@ pub struct Agent {
     runtime: Runtime,
     images: ImageStore,
     network: NodeNetwork,
-<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
     data_dir: PathBuf,
+    /// What the node's rules and names were last made from.
+    in_force: watch::Sender<Arc<Assignment>>,
     /// The newest worker's.
     mailbox: Arc<Mutex<mpsc::Sender<Mail>>>,
-=======
->>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
 }
 
 impl Agent {
@@ -79,20 +79,19 @@ impl Agent {
         network.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 
         let mailbox = Arc::new(Mutex::new(mpsc::channel(1).0));
-        Ok(Self { runtime, images, network, data_dir, mailbox })
+        Ok(Self { runtime, images, network, data_dir, in_force: watch::Sender::default(), mailbox })
     }
 
     /// Adopts the node's tasks as a new process would. Any earlier worker must have ended.
     pub async fn worker(&self, node: NodeIdentity) -> Result<Worker, AgentError> {
-        let Self { runtime, images, network, data_dir, mailbox } = self.clone();
+        let Self { runtime, images, network, data_dir, in_force, mailbox } = self.clone();
         let files = MemoryFiles::new(&data_dir, runtime.run_dir());
         let memory = files.load().unwrap_or_else(|error| {
             tracing::warn!("{error}; tasks are left as they are until a manager answers");
             None
         });
         let (progress, progress_heard) = mpsc::channel(PROGRESS_BACKLOG_MAX);
-<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
-        let executor = Executor::new(node, runtime, images, network, progress);
+        let executor = Executor::new(node, runtime, images, network, in_force, progress);
         let found = executor.adopt().await?;
         let (post, mail) = mpsc::channel(MAIL_BACKLOG_MAX);
         *lock(&mailbox) = post;
@@ -114,13 +113,6 @@ impl Agent {
     async fn post(&self, mail: Mail) {
         let mailbox = lock(&self.mailbox).clone();
         drop(mailbox.send(mail).await);
-=======
-        let executor =
-            Executor::new(node, runtime.clone(), images.clone(), network.clone(), progress);
-        let found = executor.adopt().await?;
-        let worker = Worker::new(Arc::new(executor), progress_heard, files, memory, found);
-        Ok((Self { runtime, images, network }, worker))
->>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
     }
 
     pub fn images(&self) -> &ImageStore {
@@ -136,6 +128,14 @@ impl Agent {
         Ok(self.network.check_ports(ports)?)
     }
 
+    /// Waits until this node's rules publish exactly these ports for the service.
+    pub async fn publishes(&self, service: ServiceId, ports: &[PublishedPort]) {
+        let matches = |assignment: &Arc<Assignment>| {
+            assignment.endpoints.get(&service).map_or(&[][..], |endpoint| &endpoint.ports) == ports
+        };
+        drop(self.in_force.subscribe().wait_for(matches).await);
+    }
+
     /// Following ends when the task has; for one that is not yet prepared, at once.
     pub fn logs(&self, task: TaskId, query: LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> {
         self.runtime.logs(task, query)
@@ -148,7 +148,7 @@ fn net_config(runtime: &Runtime) -> NetConfig {
     let shelter = runtime.clone();
     NetConfig {
         run_dir: runtime.run_dir().to_owned(),
-        helper: HelperCommand { program: command.get_program().into(), args },
+        helper: HelperCommand { name: "muster", program: command.get_program().into(), args },
         on_helper_spawn: Arc::new(move |pid| shelter.shelter(pid).map_err(io::Error::other)),
     }
 }

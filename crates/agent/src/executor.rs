@@ -16,7 +16,7 @@ use muster_model::{assignment::Assignment, id::TaskId, task::DesiredState};
 use muster_net::{NodeNetwork, TaskNetwork};
 use muster_runtime::{self as runtime, Launch, Runtime};
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::{Notify, mpsc, watch},
     task::JoinSet,
 };
 
@@ -33,6 +33,7 @@ use crate::{
 pub struct Executor {
     pub node: NodeIdentity,
     pub network: NodeNetwork,
+    pub in_force: watch::Sender<Arc<Assignment>>,
     runtime: Runtime,
     images: ImageStore,
     prober: Prober,
@@ -59,11 +60,13 @@ impl Executor {
         runtime: Runtime,
         images: ImageStore,
         network: NodeNetwork,
+        in_force: watch::Sender<Arc<Assignment>>,
         progress: mpsc::Sender<Input>,
     ) -> Self {
         Self {
             node,
             network,
+            in_force,
             prober: Prober::new(runtime.clone()),
             runtime,
             images,

@@ -120,6 +120,7 @@ impl<'a> Order<'a> {
             id,
             hosts: network.hosts_file(&hostname, container.domainname.as_deref(), &files.hosts)?,
             resolv_conf: network.resolv_conf(&files.resolv_conf)?,
+            hostname,
             spec,
             image: images.main,
             mounted_images: images.mounted,

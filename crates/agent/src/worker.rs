@@ -136,6 +136,9 @@ impl Worker {
                         tracing::error!("cannot apply the node's network: {cause}");
                         cause.to_string()
                     });
+                    if applied.is_ok() {
+                        executor.in_force.send_replace(view);
+                    }
                     Some(Input::NetworkApplied(applied))
                 });
             }

@@ -6,14 +6,15 @@ use std::{io, sync::Arc, time::Duration};
 
 use axum::{extract::FromRequestParts, http::request::Parts};
 use futures_util::future::BoxFuture;
-use muster_agent::OwnTasks;
+use muster_agent::{AgentError, OwnTasks};
 use muster_image::ImageStore;
 use muster_manager::Manager;
 use muster_model::{
-    id::TaskId,
+    id::{ServiceId, TaskId},
     log::{LogQuery, LogRecord},
     node::Role,
     state::State,
+    task::PublishedPort,
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -38,8 +39,12 @@ pub struct Backend {
     pub standing: watch::Receiver<Standing>,
     pub images: ImageStore,
     pub logs: Arc<dyn Fn(TaskId, LogQuery) -> Records + Send + Sync>,
+    pub check_ports: Arc<dyn Fn(Ports) -> Result<(), AgentError> + Send + Sync>,
+    pub publishes: Arc<dyn Fn(ServiceId, Ports) -> BoxFuture<'static, ()> + Send + Sync>,
     pub tasks: Arc<dyn Fn() -> BoxFuture<'static, Option<OwnTasks>> + Send + Sync>,
 }
+
+type Ports = Vec<PublishedPort>;
 
 impl Backend {
     pub fn member(&self) -> Result<Arc<Member>, Error> {

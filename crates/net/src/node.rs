@@ -39,6 +39,8 @@ pub struct NetConfig {
 /// are added after these.
 #[derive(Clone, Debug)]
 pub struct HelperCommand {
+    /// What the process calls itself.
+    pub name: &'static str,
     pub program: PathBuf,
     pub args: Vec<OsString>,
 }

@@ -20,6 +20,8 @@ pub struct Launch {
     /// The image of each `MountSource::Image`.
     pub mounted_images: BTreeMap<ImageRef, Arc<Image>>,
     pub files: Vec<GrantedFile>,
+    /// A container's host name.
+    pub hostname: String,
     /// The text of a container's `/etc/hosts`.
     pub hosts: String,
     /// The text of a container's `/etc/resolv.conf`.

@@ -47,7 +47,6 @@ impl Provisioner {
         let node = Surroundings {
             layout: &self.layout,
             docker_socket: &self.docker_socket,
-            hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             capabilities: host::held_capabilities()?,
             kernel: KernelVersion::running(),
             devices: device_nodes(&spec.container)?,

@@ -55,6 +55,9 @@ fn a_taken_port_fails_the_deploy() {
     drop(listener);
     publish("third", 9090).success();
     wait_for("an answer", || machine.host.http_get("127.0.0.1:9090", "/"));
+    // A moved port answers by the time that the deploy says so.
+    publish("first", 7070).success();
+    machine.host.http_get("127.0.0.1:7070", "/").unwrap();
 }
 
 #[test]

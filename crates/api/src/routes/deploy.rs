@@ -11,12 +11,11 @@ use muster_image::{ErrorKind, ImageError, ImageStore};
 use muster_model::{
     command::{Command, Deployment},
     image::{Digest, ImageName, ImageRef, PullPolicy},
-    spec::{Driver, ImageSpec, NetworkMode, PublishMode, ServiceSpec},
+    spec::ImageSpec,
     state,
-    task::PublishedPort,
 };
 
-use super::{Answer, Backend, execute};
+use super::{Answer, Backend, execute, ports};
 use crate::{
     extract::Document,
     view::{self, Error, ErrorCode},
@@ -30,55 +29,16 @@ pub async fn deploy(
     Document(view::Deployment(mut deployment)): Document<view::Deployment>,
 ) -> Answer<view::Outcome> {
     let images = &node.images;
-<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
     // Together, so that a lack of quorum is not told only after a slow registry's answer.
     let answers = async { Ok(look_up(images, &deployment).await) };
     let (answers, state) = tokio::try_join!(answers, node.read())?;
     let warnings = pin(&mut deployment, &answers, &state, images)?;
+    ports::refuse_taken(&node, &state, &deployment).await?;
+    let services: Vec<_> = deployment.services.iter().map(|spec| spec.name.clone()).collect();
     let mut outcome = execute(&node, Command::Deploy(Box::new(deployment))).await?;
-=======
-    let answers = look_up(images, &deployment).await;
-    let warnings = pin(&mut deployment, &answers, &node.manager.read().await?, images)?;
-    refuse_taken_ports(&node, &deployment).await?;
-    let mut outcome = execute(&node.manager, Command::Deploy(Box::new(deployment))).await?;
->>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
+    ports::await_new(&node, &state, &services).await;
     outcome.warnings.splice(..0, warnings);
     Ok(outcome)
-}
-
-/// A new port replaces no task, so no failed start would tell that another program has it.
-async fn refuse_taken_ports(node: &Backend, deployment: &Deployment) -> Result<(), Error> {
-    let state = node.manager.read().await?;
-    for spec in &deployment.services {
-        let (ports, check) = (added_ports(&state, spec), node.check_ports.clone());
-        if ports.is_empty() {
-            continue;
-        }
-        let checked = tokio::task::spawn_blocking(move || check(&ports)).await;
-        checked.map_err(|error| ErrorCode::Internal.because(error))?.map_err(|error| {
-            ErrorCode::Conflict
-                .because(format!("service {}: {error}\nNothing was changed.", spec.name))
-        })?;
-    }
-    Ok(())
-}
-
-/// The fixed ports that `spec` adds to a deployed service, unless its own tasks may be what listens.
-fn added_ports(state: &state::State, spec: &ServiceSpec) -> Vec<PublishedPort> {
-    let deployed = state.service_named(spec.name.as_str()).filter(|service| {
-        let task = &service.spec.task;
-        task.driver != Driver::Process && task.network != NetworkMode::Host
-    });
-    let Some(deployed) = deployed else { return Vec::new() };
-    let added = (spec.endpoint.ports.iter()).filter(|port| {
-        port.mode == PublishMode::Ingress && !deployed.spec.endpoint.ports.contains(port)
-    });
-    let fixed = added.filter_map(|port| {
-        let published = port.published.filter(|choice| choice.first == choice.last)?.first;
-        let (protocol, host_ip, target) = (port.protocol, port.host_ip, port.target);
-        Some(PublishedPort { published, protocol, host_ip, target })
-    });
-    fixed.collect()
 }
 
 type Answers = BTreeMap<ImageName, Result<Digest, ImageError>>;

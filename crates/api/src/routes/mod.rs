@@ -9,6 +9,7 @@ mod logs;
 mod networks;
 mod nodes;
 mod objects;
+mod ports;
 mod services;
 #[cfg(test)]
 mod tests;
@@ -23,22 +24,10 @@ use axum::{
     extract::State,
     http::{Method, Uri},
 };
-<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
 use muster_agent::Agent;
-=======
-use muster_agent::{Agent, AgentError};
-use muster_image::ImageStore;
-use muster_manager::Manager;
->>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
 use muster_model::{
     command::{self, Command},
     content::ContentKind::{self, Config, Secret},
-<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
-=======
-    id::TaskId,
-    log::{LogQuery, LogRecord},
-    task::PublishedPort,
->>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
     time::Timestamp,
 };
 
@@ -53,43 +42,24 @@ use crate::{
 
 type Answer<T> = Result<Json<T>, Error>;
 
-<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
 pub fn router(Node { agent, standing }: Node) -> Router {
     let (images, volumes) = (agent.images().clone(), mount(volume_routes(), agent.clone()));
-    let reader = agent.clone();
+    let [reader, checker, publisher] = [(); 3].map(|()| agent.clone());
     let backend = Backend {
         standing,
         images,
         logs: Arc::new(move |task, query| reader.logs(task, query)),
+        check_ports: Arc::new(move |ports| checker.check_ports(&ports)),
+        publishes: Arc::new(move |service, ports| {
+            let agent = publisher.clone();
+            Box::pin(async move { agent.publishes(service, &ports).await })
+        }),
         tasks: Arc::new(move || {
             let agent = agent.clone();
             Box::pin(async move { agent.tasks().await })
         }),
     };
     mount(backend_routes(), backend).merge(volumes).fallback(unknown)
-=======
-/// What the routes need of a node, apart from its volumes.
-#[derive(Clone)]
-struct Backend {
-    manager: Manager,
-    images: ImageStore,
-    logs: Arc<OpenLog>,
-    check_ports: Arc<CheckPorts>,
-}
-
-type CheckPorts = dyn Fn(&[PublishedPort]) -> Result<(), AgentError> + Send + Sync;
-
-type OpenLog = dyn Fn(TaskId, LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> + Send + Sync;
-
-pub fn router(Node { manager, agent }: Node) -> Router {
-    let (images, volumes) = (agent.images().clone(), mount(volume_routes(), agent.clone()));
-    let checker = agent.clone();
-    let check_ports = Arc::new(move |ports: &[PublishedPort]| checker.check_ports(ports));
-    let logs = Arc::new(move |task, query| agent.logs(task, query));
-    mount(backend_routes(), Backend { manager, images, logs, check_ports })
-        .merge(volumes)
-        .fallback(unknown)
->>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
 }
 
 fn mount<S: Clone + Send + Sync + 'static>(routes: Vec<Route<S>>, state: S) -> Router {

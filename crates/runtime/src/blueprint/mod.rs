@@ -74,7 +74,6 @@ pub(crate) struct Container {
 pub(crate) struct Surroundings<'a> {
     pub layout: &'a Layout,
     pub docker_socket: &'a std::path::Path,
-    pub hostname: String,
     pub capabilities: CapabilitySet,
     pub kernel: KernelVersion,
     pub devices: Vec<DeviceNode>,
@@ -124,12 +123,6 @@ fn container(launch: &Launch, layers: &[PathBuf], node: &Surroundings<'_>) -> Co
     const SHM_BYTES: u64 = 64 << 20;
     let spec = &launch.spec.container;
     let host_network = launch.spec.network == NetworkMode::Host;
-    let hostname = match &spec.hostname {
-        _ if spec.host_namespaces.contains(&Namespace::Uts) => node.hostname.clone(),
-        Some(hostname) => hostname.clone(),
-        None if host_network => node.hostname.clone(),
-        None => launch.id.short(),
-    };
     // As in Docker, any user may listen on a low port and send pings in a network of the task's own.
     let defaults = [
         ("net.ipv4.ip_unprivileged_port_start", "0"),
@@ -142,7 +135,7 @@ fn container(launch: &Launch, layers: &[PathBuf], node: &Surroundings<'_>) -> Co
     Container {
         layers: layers.iter().cloned().chain([node.layout.skeleton()]).collect(),
         read_only: spec.read_only,
-        hostname,
+        hostname: launch.hostname.clone(),
         domainname: spec.domainname.clone(),
         host_namespaces: spec.host_namespaces.clone(),
         init: spec.init,

@@ -34,13 +34,13 @@ fn draw(change: impl FnOnce(&mut TaskSpec)) -> Result<Blueprint> {
         image: Some(Arc::new(image)),
         mounted_images: BTreeMap::new(),
         files: Vec::new(),
+        hostname: "box".into(),
         hosts: String::new(),
         resolv_conf: String::new(),
     };
     let node = Surroundings {
         layout: &Layout::new("/node".into()),
         docker_socket: Path::new("/node/muster.sock"),
-        hostname: "host".into(),
         capabilities: CapabilitySet::from_bits_retain((1 << 41) - 1) - CapabilitySet::SYS_RESOURCE,
         kernel: KernelVersion(6, 1),
         devices: Vec::new(),
@@ -77,7 +77,7 @@ fn the_specs_variables_override_the_images_which_override_the_defaults() {
         .process
         .env;
     let env: Vec<_> = env.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    assert_eq!(env, ["FROM=spec", "HOSTNAME=000000000000", "PATH=/opt"]);
+    assert_eq!(env, ["FROM=spec", "HOSTNAME=box", "PATH=/opt"]);
 }
 
 #[test]

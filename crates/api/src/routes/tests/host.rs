@@ -112,6 +112,8 @@ impl Host {
         let backend = Backend {
             standing: standing.subscribe(),
             images: images.clone(),
+            check_ports: Arc::new(|_| Ok(())),
+            publishes: Arc::new(|_, _| Box::pin(std::future::ready(()))),
             logs: Arc::new(move |task, query| read_log(&written, task, query)),
             tasks: Arc::new(move || Box::pin(std::future::ready(Some(known.borrow().clone())))),
         };

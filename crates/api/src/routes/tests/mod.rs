@@ -56,7 +56,6 @@ impl std::ops::Deref for Rig {
 
 impl Rig {
     async fn start() -> Self {
-<<<<<<< 0946b71c90b1f04c3bd92758e28ac123c982b18e
         let (dir, place) = (tempfile::tempdir().unwrap(), describe("n1").await);
         let store = dir.path().join("store");
         let identity = muster_manager::found(&store, place.0.clone()).await.unwrap();
@@ -67,37 +66,6 @@ impl Rig {
         let (path, own) = (dir.path().to_owned(), Some(manager.clone()));
         let host = Host::start(path, place, identity.credentials, wire, own, Vec::new()).await;
         Self { host, manager, dir }
-=======
-        let (dir, node) = (tempfile::tempdir().unwrap(), NodeId::from_bits(1));
-        let manager = Manager::open(&dir.path().join("store"), node).await.unwrap();
-        let description = NodeDescription {
-            name: "n1".parse().unwrap(),
-            hostname: "n1".into(),
-            address: None,
-            platform: Platform::native(),
-            cpus: NanoCpus::ONE_CORE,
-            memory: Bytes::mib(1024),
-            generic_resources: Default::default(),
-            labels: Default::default(),
-            drivers: [Driver::Container, Driver::Process].into(),
-            volume_drivers: ["local".to_owned()].into(),
-            routes: Vec::new(),
-            version: "1".into(),
-        };
-        let agent = manager.connect(node, description).await.unwrap();
-        let images =
-            ImageStore::open(dir.path().join("images"), RegistrySettings::default()).unwrap();
-        let logs = Logs::default();
-        let written = logs.clone();
-        let open = Arc::new(move |task, query| read_log(&written, task, query));
-        let check_ports = Arc::new(|_: &[PublishedPort]| Ok(()));
-        let backend = Backend { manager: manager.clone(), images, logs: open, check_ports };
-        let socket = dir.path().join("muster.sock");
-        let router = mount(backend_routes(), backend).fallback(unknown);
-        let listener = UnixListener::bind(&socket).unwrap();
-        tokio::spawn(crate::server::run(listener, router, std::future::pending()));
-        Self { client: Client::new(socket), manager, agent, logs, dir }
->>>>>>> a22f43cf47abf0ccf281fada14ac0bbddd49d4a0
     }
 
     async fn add_worker(&self, name: &str) -> Host {

@@ -157,7 +157,8 @@ fn a_half_made_network_can_be_finished_or_torn_down() {
         }
 
         let mut broken = config(RUN_DIR);
-        broken.helper = HelperCommand { program: "ls".into(), args: vec!["/absent".into()] };
+        broken.helper =
+            HelperCommand { name: "ls", program: "ls".into(), args: vec!["/absent".into()] };
         assert!(matches!(NodeNetwork::open(broken), Err(NetError::Helper(_))));
         tear_down(RUN_DIR.as_ref()).unwrap();
         assert_eq!(inventory(), before);

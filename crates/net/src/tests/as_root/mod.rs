@@ -36,7 +36,11 @@ fn config(run_dir: &str) -> NetConfig {
     let pid_file = Path::new(run_dir).with_extension("helper");
     NetConfig {
         run_dir: run_dir.into(),
-        helper: HelperCommand { program: "env".into(), args: args.map(Into::into).into() },
+        helper: HelperCommand {
+            name: "env",
+            program: "env".into(),
+            args: args.map(Into::into).into(),
+        },
         on_helper_spawn: Arc::new(move |pid| std::fs::write(&pid_file, pid.to_string())),
     }
 }
