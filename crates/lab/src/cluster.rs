@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Image, Member, Switch, call_api, wait_for};
+use crate::{Image, Member, Output, Switch, call_api, wait_for};
 
 /// Machines on one switch. `cluster["m1"]` is the one of that name.
 pub struct Cluster {
@@ -38,10 +38,12 @@ impl Cluster {
 
     /// Puts a new file in place of the binary, as a package manager does.
     pub fn install(&self, binary: impl AsRef<Path>) {
-        // Written by another process: a child forked here could hold it open, and so keep it from running.
+        // By another process, since a child forked here could hold it open, which keeps it from running.
         let mut copy = Command::new("cp");
-        copy.arg("--remove-destination").arg(binary.as_ref()).arg(self.binary());
-        crate::Output::of(copy).success();
+        let draft = self.binary().with_extension("new");
+        copy.arg(binary.as_ref()).arg(&draft);
+        Output::of(copy).success();
+        std::fs::rename(draft, self.binary()).unwrap();
     }
 
     pub fn binary(&self) -> PathBuf {

@@ -34,7 +34,10 @@ fn hosts_reach_each_other_and_nothing_else() {
 
 /// Whether a datagram gets from one machine to the other within `limit`.
 fn arrives(from: &Member, to: &Member, limit: Duration) -> bool {
-    let bind = |at: &Member| at.host.in_network(|| UdpSocket::bind((at.address(), 0))).unwrap();
+    let bind = |at: &Member| {
+        let address = (at.address(), 0);
+        at.host.in_network(|| UdpSocket::bind(address)).unwrap()
+    };
     let (sender, receiver) = (bind(from), bind(to));
     sender.send_to(b"x", receiver.local_addr().unwrap()).unwrap();
     receiver.set_read_timeout(Some(limit)).unwrap();

@@ -40,6 +40,7 @@ fn short_certificates_renew_under_load_and_nodes_return_after_they_expire() {
     writer.wait_for_writes(&MANAGERS);
     let failed = writer.finish(&site, &MANAGERS);
     assert!(failed.is_empty(), "{failed:#?}");
+    assert!(site.members().iter().all(|member| !member.log().contains("cannot renew")));
     site.assert_untouched(&tasks);
 
     let manager = site["m1"].endpoint();

@@ -45,7 +45,7 @@ fn the_tasks_of_a_worker_that_is_cut_off_are_replaced_once_and_the_count_is_exac
 }
 
 #[test]
-fn a_hiccup_restarts_nothing() {
+fn a_hiccup_restarts_nothing_and_a_longer_absence_each_task_once() {
     let Some(site) = Site::start() else { return };
     let tasks = site.deploy(
         "services: {some: {<<: *idle, deploy: {replicas: 5}, x-muster: {lost_after: 30s}}}",
@@ -77,6 +77,15 @@ fn a_hiccup_restarts_nothing() {
     sleep(outage);
     MANAGERS.iter().for_each(|name| site[*name].resume());
     assert_nothing_restarted();
+
+    let lost = on(&tasks, &["w2"]);
+    site["w2"].cut();
+    let is_successor = |task: &Task| task.slot == lost[0].slot && task.id != lost[0].id;
+    wait_for("a successor", || site.at_leader().tasks("app").iter().any(is_successor));
+    site.heal();
+    site.settle(5);
+    site.assert_untouched(&on(&tasks, &without(&EVERYONE, "w2")));
+    assert_eq!(site.at_leader().history("app").len(), 5 + lost.len());
 }
 
 #[test]

@@ -27,9 +27,12 @@ const KEEPERS: &str = "
 /// Looks from outside the hosts, and so sees their disks and not their tmpfs.
 #[track_caller]
 fn assert_on_no_disk(site: &Site, text: &str) {
+    // Shows that the search finds what is there.
+    let decoy = site["w1"].data_dir().join("decoy");
+    fs::write(&decoy, format!("\0{text}\0")).unwrap();
     let mut grep = Command::new("grep");
     grep.args(["-rlF", "--devices=skip", "--exclude=muster", "-e", text]).arg(site.dir());
-    assert_eq!(Output::of(grep).stdout, "", "these files hold {text:?}");
+    assert_eq!(Output::of(grep).stdout.trim(), decoy.to_str().unwrap(), "files with {text:?}");
 }
 
 #[test]
