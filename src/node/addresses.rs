@@ -49,7 +49,10 @@ pub fn advertised(
 ) -> Option<SocketAddr> {
     let definite = Some(bound).filter(|bound| !bound.ip().is_unspecified());
     given.or(definite).or_else(|| {
-        let ip = managers.iter().copied().chain([ELSEWHERE]).find_map(route).or_else(own)?;
+        // Loopback will do only if that is where all the managers are.
+        let routes = managers.iter().copied().filter_map(&route);
+        let ip =
+            routes.min_by_key(IpAddr::is_loopback).or_else(|| route(ELSEWHERE)).or_else(own)?;
         Some(SocketAddr::new(ip, bound.port()))
     })
 }
@@ -76,11 +79,16 @@ mod tests {
     #[test]
     fn the_advertised_address_is_the_given_one_the_definite_one_or_that_of_a_route() {
         let at = |text: &str| text.parse::<SocketAddr>().ok();
-        let route = |peer| (Some(peer) == at("10.0.0.1:1")).then_some([10, 0, 0, 2].into());
+        let route = |peer: SocketAddr| match peer.ip() {
+            ip if ip.is_loopback() => Some(ip),
+            _ => (Some(peer) == at("10.0.0.1:1")).then_some([10, 0, 0, 2].into()),
+        };
         for (given, bound, managers, expected) in [
             ("10.0.0.9:9", "10.0.0.8:8", ["10.0.0.1:1", ""], "10.0.0.9:9"),
             ("", "10.0.0.8:8", ["10.0.0.1:1", ""], "10.0.0.8:8"),
             ("", "0.0.0.0:8", ["10.9.9.9:1", "10.0.0.1:1"], "10.0.0.2:8"),
+            ("", "0.0.0.0:8", ["127.0.0.1:1", "10.0.0.1:1"], "10.0.0.2:8"),
+            ("", "0.0.0.0:8", ["127.0.0.1:1", ""], "127.0.0.1:8"),
             ("", "0.0.0.0:8", ["", ""], "10.0.0.3:8"),
         ] {
             let managers: Vec<_> = managers.into_iter().filter_map(at).collect();

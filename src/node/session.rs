@@ -34,7 +34,8 @@ pub async fn keep_session(node: Arc<Member>) -> Result<(), Fault> {
         let connected = in_time(node.uplink.connect()).await?;
         let shut_out = connected.as_ref().is_err_and(UplinkError::needs_token);
         let shut_out = shut_out && renewed.has_changed().is_ok_and(|renewed| !renewed);
-        let is_news = node.shut_out.send_if_modified(|old| std::mem::replace(old, shut_out) != shut_out);
+        let is_news =
+            node.shut_out.send_if_modified(|old| std::mem::replace(old, shut_out) != shut_out);
         match connected {
             Ok(session) => {
                 if !is_first {
