@@ -183,7 +183,7 @@ impl Cluster {
         self.wiring.send_modify(|wiring| wiring.cut.clear());
     }
 
-    fn leading(&self) -> Option<u8> {
+    pub fn leading(&self) -> Option<u8> {
         let reachable = self.running.keys().filter(|node| !self.wiring.borrow().cut.contains(node));
         let terms = reachable.filter_map(|&node| match self.status(node) {
             Status::Leading(term) => Some((term, node)),
@@ -198,7 +198,10 @@ impl Cluster {
 
     /// The leader of nodes 1 to 3, then the other two.
     pub async fn roles(&self) -> (u8, u8, u8) {
-        let leader = self.leader().await;
+        Self::around(self.leader().await)
+    }
+
+    pub fn around(leader: u8) -> (u8, u8, u8) {
         (leader, leader % 3 + 1, (leader + 1) % 3 + 1)
     }
 

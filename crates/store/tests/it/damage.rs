@@ -1,5 +1,6 @@
 //! Starting from files that a crash, a bad disk or a newer release left.
 
+use futures_util::{StreamExt, stream};
 use muster_model::state::State;
 use muster_store::StoreError;
 
@@ -86,8 +87,14 @@ async fn a_flipped_bit_in_the_log_is_reported_or_changes_nothing() {
     let header = (0..16 * 8).chain((16 * 8..320 * 8).step_by(61));
     let pages = (PAGE..log.len()).step_by(1361).filter(used).map(|at| at * 8 + at % 8);
     let mut reported = 0;
-    for bit in header.chain(pages) {
-        match files.edited("log", |log| log[bit / 8] ^= 1 << (bit % 8)).state().await {
+    let starts = header.chain(pages).map(|bit| {
+        let flipped = files.edited("log", |log| log[bit / 8] ^= 1 << (bit % 8));
+        async move { (bit, flipped.state().await) }
+    });
+    // A start mostly waits for the disk, and waits that overlap share its flushes.
+    let mut outcomes = stream::iter(starts).buffer_unordered(12);
+    while let Some((bit, outcome)) = outcomes.next().await {
+        match outcome {
             Ok(found) => assert!(found == state, "bit {bit} left state {}", found.sequence()),
             damaged => {
                 assert_damaged(damaged, "log", &format!("bit {bit}"));

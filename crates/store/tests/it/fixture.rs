@@ -59,6 +59,24 @@ pub async fn until<T>(mut look: impl FnMut() -> Option<T>) -> T {
     tokio::time::timeout(PATIENCE, wait).await.unwrap()
 }
 
+/// Reads again after a deadline or an election, which a busy machine may cause at any time.
+pub async fn read(store: &Store) -> Result<State, StoreError> {
+    let attempts = async {
+        loop {
+            match store.read().await {
+                Err(
+                    StoreError::TimedOut
+                    | StoreError::NotLeader
+                    | StoreError::NoQuorum { .. }
+                    | StoreError::Unreachable { .. },
+                ) => tokio::time::sleep(Duration::from_millis(10)).await,
+                outcome => return outcome,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, attempts).await.unwrap()
+}
+
 /// Adds one config, numbered after `sequence`.
 pub fn proposal(term: Term, sequence: u64, bytes: usize) -> Proposal {
     let spec = ContentSpec {
@@ -121,7 +139,7 @@ impl Files {
     pub async fn state(&self) -> Result<State, StoreError> {
         let dir = self.lay_out();
         let store = try_open(dir.path()).await?;
-        let state = store.read().await;
+        let state = read(&store).await;
         store.shutdown().await;
         state
     }

@@ -7,7 +7,7 @@ use muster_store::{Compaction, Proposal, Start, Status, StoreError};
 
 use crate::{
     cluster::{Cluster, id},
-    fixture::{Files, commit, proposal, term, until},
+    fixture::{Files, commit, proposal, read, term, until},
 };
 
 const OFTEN: Compaction = Compaction { entries: 10, bytes: u64::MAX };
@@ -88,7 +88,7 @@ async fn a_follower_reads_every_write_and_names_its_leader_or_who_is_missing() {
     let mut followed = commits.next().await.unwrap().state;
     for _ in 0..10 {
         let state = cluster.write(1, 10).await;
-        assert_eq!(store.read().await.unwrap(), state);
+        assert_eq!(read(store).await.unwrap(), state);
         // A write that an election left in doubt is made again, so there may be two.
         while followed.sequence() < state.sequence() {
             followed.apply(&commits.next().await.unwrap().changes.unwrap()[0]);
@@ -96,10 +96,15 @@ async fn a_follower_reads_every_write_and_names_its_leader_or_who_is_missing() {
         assert_eq!(followed, state);
     }
 
-    let (leader, follower, other) = cluster.roles().await;
     let since = Instant::now();
-    let follows = || matches!(cluster.status(follower), Status::Following { leader: named, heard } if named == id(leader) && heard > since);
-    until(|| follows().then_some(())).await;
+    let (leader, follower, other) = until(|| {
+        let (leader, follower, other) = Cluster::around(cluster.leading()?);
+        let Status::Following { leader: named, heard } = cluster.status(follower) else {
+            return None;
+        };
+        (named == id(leader) && heard > since).then_some((leader, follower, other))
+    })
+    .await;
     cluster.cut(follower);
     cluster.misses(follower, vec![leader, other]).await;
 }
