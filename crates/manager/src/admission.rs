@@ -3,11 +3,14 @@
 //! Invariant: a caller is refused as removed only on the record of its removal, never
 //! because this manager, which may be behind, has not heard of it.
 
-use muster_model::{node::Role, state::State};
+use muster_model::{node::Role, state::State, time::Span};
 use muster_store::Status;
 use muster_wire::{Access, Peer, Refusal};
 
 use crate::Briefing;
+
+/// A certificate gives its times in whole seconds.
+const ROUNDING: Span = Span::from_secs(2);
 
 pub(crate) fn on_manager(
     state: &State,
@@ -25,9 +28,11 @@ pub(crate) fn on_manager(
         // Its manager's certificate is news to this manager, and it may be the leader.
         (None, _) => true,
         (Some(node), _) if node.demoted.is_none() => true,
-        // Promoted once more, perhaps. That matters only while no leader is heard.
+        // Promoted once more, if its certificate is from after the demotion. That matters
+        // only while no leader is heard.
         (Some(node), Status::Unavailable(_)) => {
-            node.certificate.is_none_or(|recorded| recorded.key != peer.key)
+            node.demoted.is_some_and(|demoted| demoted < peer.issued + ROUNDING)
+                && node.certificate.is_none_or(|recorded| recorded.key != peer.key)
         }
         (Some(_), _) => false,
     };
@@ -77,7 +82,8 @@ mod tests {
             Status::Unavailable(StoreError::NotLeader),
         ];
         let address = ([127, 0, 0, 1], 1).into();
-        let peer = Peer { node, role: Role::Manager, key: Fingerprint([1; 32]), address };
+        let peer =
+            Peer { node, role: Role::Manager, key: Fingerprint([1; 32]), issued: at, address };
         let removal = Change::PutRemoval { node, removal: Removal { managed: true, at } };
         for (change, as_manager, as_node) in [
             (known(Role::Manager, None, 1), [true, true, true], true),
@@ -85,6 +91,7 @@ mod tests {
             (known(Role::Worker, None, 2), [false, true, true], true),
             (known(Role::Worker, Some(at), 1), [false, false, false], true),
             (known(Role::Worker, Some(at), 2), [false, false, true], true),
+            (known(Role::Worker, Some(at + ROUNDING), 2), [false, false, false], true),
             (removal, [false, false, false], false),
         ] {
             let mut state = State::default();

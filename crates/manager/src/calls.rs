@@ -99,7 +99,11 @@ pub(crate) struct Application {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Whereabouts {
-    Leading(NodeId),
+    /// The epoch rises with each recovery.
+    Leading {
+        node: NodeId,
+        epoch: u64,
+    },
     Following(Contact),
 }
 

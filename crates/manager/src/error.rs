@@ -23,7 +23,7 @@ pub enum ManagerError {
     )]
     Stalled(Duration),
     /// What the leader said, or why it could not be asked.
-    #[error("the leader has not carried out the request: {0}")]
+    #[error("the leader has not confirmed the request: {0}")]
     Leader(String),
     #[error(
         "the leader changed, and the new one cannot tell whether the command was carried out; \

@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use muster_model::{id::NodeId, node::NodeDescription, time::Span, trust::CertificateRecord};
+use muster_model::{
+    codec, id::NodeId, node::NodeDescription, refusal::Refusal, time::Span,
+    trust::CertificateRecord,
+};
 use muster_pki::{Certified, trusted_roots};
 use muster_store::{Status, StoreError, Term};
 use muster_wire::{
@@ -34,6 +37,9 @@ use crate::{
 pub(crate) const HEARTBEAT: Span = Span::from_secs(1);
 
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);
+
+/// As in a join. Every manager stores it, on a worker's word.
+const DESCRIPTION_BYTES_MAX: usize = muster_wire::OPEN_MESSAGE_BYTES_MAX;
 
 /// Each registration costs a whole assignment.
 const REGISTRATIONS_AT_ONCE: u32 = 10;
@@ -97,7 +103,9 @@ impl Manager {
 
     pub(crate) fn locate(&self) -> Result<Whereabouts, Denial> {
         match self.status() {
-            Status::Leading(_) if !*self.stop.borrow() => Ok(Whereabouts::Leading(self.node)),
+            Status::Leading(_) if !*self.stop.borrow() => {
+                Ok(Whereabouts::Leading { node: self.node, epoch: self.state().generation().epoch })
+            }
             Status::Following { leader, .. } => {
                 let address = self.book.get(leader).and_then(|address| address.parse().ok());
                 Ok(Whereabouts::Following(Contact { node: leader, address }))
@@ -208,6 +216,12 @@ impl Manager {
 
     async fn greet(&self, node: NodeId, hello: Hello) -> Result<(), ManagerError> {
         let Hello { description, chain, farewell, .. } = hello;
+        if !codec::encode(&description).is_ok_and(|it| it.len() <= DESCRIPTION_BYTES_MAX) {
+            return Err(Refusal::BadSetting(format!(
+                "this node's description is over {DESCRIPTION_BYTES_MAX} bytes; give it fewer labels"
+            ))
+            .into());
+        }
         let roots = self.state().trust().map(|trust| trusted_roots(trust)).unwrap_or_default();
         let certified = Certified::read(&chain).ok().filter(|it| it.subject.node == node);
         let certificate = certified.zip(issuer(&chain, &roots)).map(|(it, root)| {

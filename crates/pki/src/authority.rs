@@ -25,7 +25,7 @@ use crate::{
 const YEAR_SECONDS: u64 = 365 * 24 * 3600;
 const ROOT_LIFETIME: Span = Span::from_secs(20 * YEAR_SECONDS);
 /// How far a clock may lag and still accept a new certificate.
-const SKEW: Span = Span::from_secs(3600);
+pub(crate) const SKEW: Span = Span::from_secs(3600);
 
 /// A signed certificate, with what its node should trust.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -93,6 +93,13 @@ impl Certified {
         }
     }
 
+    /// When the built-in CA signed it, rounded down by a second or so. For a CA that
+    /// backdates less, this is later than the truth.
+    pub fn issued(&self) -> Timestamp {
+        let backdated = Span::from_nanos(self.expires.since(self.starts).nanos() / 11);
+        self.starts + backdated.min(crate::authority::SKEW)
+    }
+
     /// Between 50% and 80% of its life. The key picks the point, so nodes spread
     /// out, and a restart does not move it.
     pub fn renew_at(&self) -> Timestamp {

@@ -14,7 +14,7 @@ use muster_model::{
     refusal::Refusal,
     state::{Cluster, FEATURE_VERSION},
     time::Span,
-    trust::{JoinSecret, Rotation, Trust},
+    trust::{Fingerprint, JoinSecret, Rotation, Trust},
 };
 
 use crate::Pass;
@@ -81,6 +81,9 @@ impl Pass<'_> {
     pub fn finish_rotation(&mut self) {
         let Some(mut trust) = self.state.trust().map(|trust| Trust::clone(trust)) else { return };
         let Some(rotation) = trust.rotation.take() else { return };
+        // The old root's CAs would be asked to sign for the new one, and no node could renew.
+        let old = Fingerprint::of(trust.root.certificate.as_bytes());
+        trust.external_cas.retain(|ca| ca.root.is_some_and(|root| root != old));
         trust.root = rotation.root;
         (trust.worker_secret, trust.manager_secret) = (self.join_secret(), self.join_secret());
         self.emit(Change::PutTrust(Arc::new(trust)));

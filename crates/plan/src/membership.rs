@@ -37,7 +37,7 @@ impl Pass<'_> {
         self.attempt(|pass| {
             let role = pass.state.node(id).map_or(certificate.role, |node| node.role);
             pass.check_release(&description)?;
-            pass.claim_name(id, &description.name)?;
+            pass.claim_name(id, &description.name, true)?;
             pass.register(id, role, description)?;
             pass.edit_node(id, |node| node.certificate = Some(certificate))
         })
@@ -51,8 +51,8 @@ impl Pass<'_> {
         certificate: Option<CertificateRecord>,
         silence: Silence,
     ) -> Result<(), Refusal> {
-        self.stored_node(id)?;
-        self.claim_name(id, &description.name)?;
+        let may_evict = self.stored_node(id)?.role == Role::Manager;
+        self.claim_name(id, &description.name, may_evict)?;
         self.edit_node(id, |node| {
             (node.description, node.certificate) = (description, certificate.or(node.certificate));
             (node.silence, node.status) = (silence, silence.status());
@@ -61,7 +61,8 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn claim_name(&mut self, id: NodeId, name: &NodeName) -> Result<(), Refusal> {
+    /// Removing the node that has the name takes a token or a manager.
+    fn claim_name(&mut self, id: NodeId, name: &NodeName, may_evict: bool) -> Result<(), Refusal> {
         let Some(old) = self.state.node_named(name.as_str()).filter(|old| old.id != id).cloned()
         else {
             return Ok(());
@@ -73,6 +74,7 @@ impl Pass<'_> {
             _ if loss::is_awaited(&self.state, old.id) => {
                 Err(Refusal::NodeNameHeld(name, "a task waits for it"))
             }
+            _ if !may_evict => Err(Refusal::NodeNameHeld(name, "may come back")),
             _ => {
                 self.expel(&old);
                 Ok(())

@@ -4,7 +4,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use muster_model::{id::NodeId, node::Role, trust::Fingerprint};
+use muster_model::{id::NodeId, node::Role, time::Timestamp, trust::Fingerprint};
 use muster_pki::CertificateError;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -65,6 +65,8 @@ pub struct Peer {
     pub node: NodeId,
     pub role: Role,
     pub key: Fingerprint,
+    /// See [`muster_pki::Certified::issued`].
+    pub issued: Timestamp,
     pub address: SocketAddr,
 }
 

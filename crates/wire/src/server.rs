@@ -257,8 +257,9 @@ impl Server {
         if access == Access::Anyone {
             return Ok(None);
         }
-        let Certified { subject, key, .. } = caller.certified(&self.tls, at)?;
-        let peer = Peer { node: subject.node, role: subject.role, key, address: caller.address };
+        let certified @ Certified { subject, key, .. } = caller.certified(&self.tls, at)?;
+        let (issued, address) = (certified.issued(), caller.address);
+        let peer = Peer { node: subject.node, role: subject.role, key, issued, address };
         let admission = self.table.borrow().admission.clone();
         admission.map_or(Ok(()), |admission| admission(&peer, access))?;
         if access == Access::Managers && peer.role != Role::Manager {

@@ -3,7 +3,7 @@
 //! Invariant: only a manager's word that it leads itself counts. All are asked at once,
 //! so one that is dead, or that names a dead leader, delays nothing.
 
-use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
+use std::{collections::BTreeSet, net::SocketAddr, sync::atomic::Ordering, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_model::id::NodeId;
@@ -47,7 +47,10 @@ impl Uplink {
             addresses.extend(manager.book.all().values().flat_map(|it| it.parse::<SocketAddr>()));
             addresses.retain(|address| Some(*address) != self.0.description.borrow().advertised);
             at_home = Some(match manager.locate() {
-                Ok(Whereabouts::Leading(_)) => return Ok(Found::Here(manager)),
+                Ok(Whereabouts::Leading { epoch, .. }) if self.is_current(epoch) => {
+                    return Ok(Found::Here(manager));
+                }
+                Ok(Whereabouts::Leading { .. }) => superseded(),
                 Ok(Whereabouts::Following(_)) => unreached(),
                 Err(denial) => denial.into(),
             });
@@ -66,7 +69,10 @@ impl Uplink {
         let mut deadline = Instant::now() + patience;
         while let Ok(Some((target, answer))) = timeout_at(deadline, answers.next()).await {
             let error = match answer {
-                Ok(Ok(Whereabouts::Leading(node))) => return Ok(Found::At(node, target)),
+                Ok(Ok(Whereabouts::Leading { node, epoch })) if self.is_current(epoch) => {
+                    return Ok(Found::At(node, target));
+                }
+                Ok(Ok(Whereabouts::Leading { .. })) => superseded(),
                 Ok(Ok(Whereabouts::Following(leader))) => {
                     answers.extend(leader.address.filter(|it| addresses.insert(*it)).map(ask));
                     unreached()
@@ -86,6 +92,17 @@ impl Uplink {
         }
         Err(at_home.filter(|_| !failure.needs_token() && !failure.is_removed()).unwrap_or(failure))
     }
+
+    /// Managers from before a recovery may come back and elect a leader. Its session would
+    /// keep the node from the real one, which would then replace the node's tasks.
+    fn is_current(&self, epoch: u64) -> bool {
+        self.0.epoch.fetch_max(epoch, Ordering::Relaxed) <= epoch
+    }
+}
+
+fn superseded() -> UplinkError {
+    let cause = "the leader that answers is from before the cluster was recovered; stop it";
+    Denial::Unavailable(cause.into()).into()
 }
 
 fn unreached() -> UplinkError {

@@ -9,11 +9,11 @@ mod session;
 use std::{
     convert::Infallible,
     net::SocketAddr,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicU64},
     time::Duration,
 };
 
-use muster_model::node::NodeDescription;
+use muster_model::node::{NodeDescription, Role};
 use muster_pki::{Credentials, Issued, SigningRequest};
 use muster_wire::{AgentEnd, Client, Server};
 use tokio::{
@@ -23,7 +23,8 @@ use tokio::{
 
 use self::locate::Found;
 use crate::{
-    Briefing, Farewell, Manager, UplinkError, admission, calls::Renew, join::ISSUE_DEADLINE, lock,
+    Briefing, Denial, Farewell, Manager, UplinkError, admission, calls::Renew,
+    join::ISSUE_DEADLINE, lock,
 };
 
 /// How long one call looks for a leader before it reports why there is none.
@@ -56,6 +57,8 @@ struct Shared {
     description: watch::Receiver<NodeDescription>,
     local: watch::Receiver<Option<Manager>>,
     instance: u64,
+    /// The highest that a leader has named.
+    epoch: AtomicU64,
     briefing: watch::Sender<Option<Briefing>>,
     /// The number that are open.
     sessions: watch::Sender<usize>,
@@ -74,6 +77,7 @@ impl Uplink {
             description,
             local,
             instance: rand::random(),
+            epoch: AtomicU64::new(0),
             briefing: watch::Sender::new(None),
             sessions: watch::Sender::new(0),
             farewell: watch::Sender::new(None),
@@ -105,15 +109,22 @@ impl Uplink {
 
     /// A certificate with the node's current role, on the strength of the one that it has.
     pub async fn renew(&self, request: &SigningRequest) -> Result<Issued, UplinkError> {
-        self.persist(|| async {
+        let renewal = self.persist(|| async {
             Ok(match self.locate().await? {
                 Found::Here(manager) => manager.renew(manager.node, request).await?,
                 Found::At(_, target) => {
                     self.0.client.call::<Renew>(&target, request, ISSUE_DEADLINE).await??
                 }
             })
-        })
-        .await
+        });
+        let issued = renewal.await?;
+        // Promoted again meanwhile, it may vote by now, and a worker's certificate would
+        // have it erase its store.
+        let manages = self.0.briefing.borrow().as_ref().is_some_and(|it| it.role == Role::Manager);
+        if manages && issued.record.role == Role::Worker {
+            return Err(Denial::Unavailable("the node's role is changing".into()).into());
+        }
+        Ok(issued)
     }
 
     /// Tells the leader that the node is going, and returns once that is stored. It holds

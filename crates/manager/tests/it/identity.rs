@@ -1,16 +1,21 @@
 //! Joining, returning, removal, and the rotation of tokens and the root.
 
-use muster_manager::{Denial, Farewell, UplinkError};
+use std::time::Duration;
+
+use muster_manager::{Denial, Farewell, Uplink, UplinkConfig, UplinkError};
 use muster_model::{
     command::{Command, NodeChange, SettingsChange},
     node::Role,
-    trust::Root,
+    time::Span,
+    trust::{ExternalCa, Root},
 };
 use muster_pki::{Credentials, NodeKey, fingerprint, trusted_roots};
+use muster_wire::{Client, Tls};
+use tokio::sync::watch;
 
 use crate::{
-    fixture::{create_config, deploy, eventually, service},
-    machine::{Disk, Machine, now},
+    fixture::{create_config, deploy, description, eventually, patiently, service},
+    machine::{Disk, Machine, now, persist},
 };
 
 #[tokio::test]
@@ -69,7 +74,16 @@ async fn a_new_leader_finishes_a_rotation_and_a_node_that_missed_it_returns_with
     let new_root = fingerprint(&second.state().trust().unwrap().rotation.as_ref().unwrap().root);
     let refusal = third.manager().rotate_root(None).await.unwrap_err();
     assert!(refusal.to_string().contains("being rotated already"), "{refusal}");
-    first.manager().hand_over(Some(second.id)).await.unwrap();
+    // A busy machine may have caused an election, so whoever leads hands over.
+    patiently(async {
+        while second.manager().leader() != Some(second.id) {
+            for machine in [&first, &third] {
+                drop(machine.manager().hand_over(Some(second.id)).await);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
 
     eventually(|| fingerprint(&third.state().trust().unwrap().root) == new_root).await;
     let roots = trusted_roots(third.state().trust().unwrap());
@@ -127,4 +141,75 @@ async fn two_machines_with_one_identity_are_reported_and_the_copy_is_refused() {
     eventually(|| matches!(*copy.trouble.borrow(), Some(UplinkError::Denied(Denial::Twin)))).await;
     eventually(|| manager.state().node(worker.id).unwrap().twins.is_some()).await;
     worker.uplink.farewell(Farewell::Restart).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_rotation_leaves_the_old_roots_external_ca_behind() {
+    let manager = Machine::found().await;
+    let unused = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let ca = ExternalCa { url: format!("https://{}", unused.local_addr().unwrap()), root: None };
+    let settings = SettingsChange { external_cas: Some(vec![ca]), ..SettingsChange::default() };
+    manager.manager().execute(Command::Configure(settings)).await.unwrap();
+    manager.manager().rotate_root(None).await.unwrap();
+    eventually(|| manager.state().trust().unwrap().rotation.is_none()).await;
+
+    assert_eq!(manager.state().trust().unwrap().external_cas, []);
+    manager.add("w", Role::Worker).await;
+}
+
+#[tokio::test]
+async fn a_certificate_tells_when_it_was_issued() {
+    let manager = Machine::found().await;
+    let subject = manager.credentials.borrow().certified().unwrap().subject;
+    let (mut trust, at) = (muster_pki::new_trust(muster_pki::new_root(now()).unwrap()), now());
+    for seconds in [10, 777, 36_000, 90 * 24 * 3600] {
+        trust.certificate_lifetime = Span::from_secs(seconds);
+        let certified = Credentials::self_issued(&trust, subject, at).unwrap().certified().unwrap();
+        let error = at.since(certified.issued()).max(certified.issued().since(at));
+        assert!(error < Span::from_secs(2), "{seconds}: {error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_node_that_was_last_told_to_manage_takes_no_workers_certificate() {
+    let [first, _second, third] = Machine::managers().await;
+    let (id, credentials) = (third.id, third.kill().await.identity.credentials);
+    let uplink = Uplink::new(UplinkConfig {
+        client: Client::new(Tls::new(&credentials).unwrap()),
+        managers: vec![first.address],
+        credentials: watch::channel(credentials).1,
+        description: watch::channel(description("m3")).1,
+        local: watch::channel(None).1,
+    });
+    let hear = async |role| {
+        let told = || uplink.briefing().borrow().as_ref().is_some_and(|it| it.role == role);
+        while !told() {
+            let _session = persist(|| uplink.connect()).await.unwrap();
+            eventually(|| told() || *uplink.sessions().borrow() == 0).await;
+        }
+        eventually(|| *uplink.sessions().borrow() == 0).await;
+    };
+    patiently(hear(Role::Manager)).await;
+    first.change(id, NodeChange::Role(Role::Worker)).await.unwrap();
+
+    let request = NodeKey::generate().unwrap().request().unwrap();
+    let outcome = uplink.renew(&request).await;
+    assert!(outcome.is_err_and(|error| !error.is_final()));
+    patiently(hear(Role::Worker)).await;
+    assert_eq!(persist(|| uplink.renew(&request)).await.unwrap().record.role, Role::Worker);
+}
+
+#[tokio::test]
+async fn a_worker_cannot_remove_another_by_taking_its_name() {
+    let manager = Machine::found().await;
+    let (away, worker) =
+        (manager.add("away", Role::Worker).await, manager.add("w", Role::Worker).await);
+    let id = away.id;
+    away.uplink.farewell(Farewell::Stop).await.unwrap();
+    away.stop().await;
+
+    let renamed = Disk { name: "away".into(), ..worker.stop().await }.start().await;
+    let is_refusal = |error: &UplinkError| error.to_string().contains("may come back");
+    eventually(|| renamed.trouble.borrow().as_ref().is_some_and(is_refusal)).await;
+    assert!(manager.state().node(id).is_some());
 }

@@ -30,6 +30,23 @@ pub fn now() -> Timestamp {
     std::time::SystemTime::now().into()
 }
 
+/// Tries again as a node does, since a busy machine may cause an election at any time.
+pub async fn persist<T, F>(attempt: impl Fn() -> F) -> Result<T, UplinkError>
+where
+    F: Future<Output = Result<T, UplinkError>>,
+{
+    crate::fixture::patiently(async {
+        loop {
+            match attempt().await {
+                Err(error) if !error.is_final() => {}
+                outcome => return outcome,
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    })
+    .await
+}
+
 /// What outlasts a machine's process.
 pub struct Disk {
     pub name: String,
@@ -218,7 +235,11 @@ impl Machine {
         let request = key.request().unwrap();
         let returning = returning
             .map(|(node, old)| Returning { node, proof: old.prove(node, &request).unwrap() });
-        muster_manager::join(&[self.address], token, &request, &description(name), returning).await
+        let (managers, description) = ([self.address], description(name));
+        persist(|| {
+            muster_manager::join(&managers, token, &request, &description, returning.clone())
+        })
+        .await
     }
 
     /// Joins a new machine through this one.

@@ -1,6 +1,6 @@
 //! Coming back from a lost quorum, from a backup, and from a damaged store.
 
-use muster_manager::{ManagerError, read_backup, restore, set_aside};
+use muster_manager::{ManagerError, UplinkError, read_backup, restore, set_aside};
 use muster_model::{
     change::Change,
     content::ContentKind,
@@ -47,7 +47,7 @@ async fn a_restored_node_takes_over_and_a_surviving_worker_obeys_it() {
     old.manager().execute(deploy(service("later", 2))).await.unwrap();
     eventually(|| worker.assignment.borrow().tasks.len() == 2).await;
     let seen = worker.assignment.borrow().clone();
-    old.kill().await;
+    let old = old.kill().await;
 
     let (dir, state) = (tempfile::tempdir().unwrap(), read_backup(&key, &backup[..]).unwrap());
     let mut newer = state.clone();
@@ -64,6 +64,15 @@ async fn a_restored_node_takes_over_and_a_surviving_worker_obeys_it() {
     eventually(|| new.state().node_named("m1").is_some_and(|node| node.id == new.id)).await;
     eventually(|| new.state().tasks().filter(|task| task.is_serving()).count() == 2).await;
     assert!(new.state().service_named("later").is_none());
+
+    // The old manager comes back, and is the only one that answers.
+    new.kill().await;
+    let old = old.start().await;
+    worker.uplink.look_at(vec![old.address]);
+    let is_refusal =
+        |error: &UplinkError| error.to_string().contains("before the cluster was recovered");
+    eventually(|| worker.trouble.borrow().as_ref().is_some_and(is_refusal)).await;
+    assert!(worker.assignment.borrow().generation.epoch > seen.generation.epoch);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -12,7 +12,7 @@ use muster_model::{
 };
 use muster_wire::SessionClosed;
 
-use crate::fixture::{Agent, create_config, deploy, open, service};
+use crate::fixture::{Agent, create_config, deploy, description, open, service};
 
 fn running(assignment: &Assignment) -> Vec<TaskId> {
     let wanted = assignment.tasks.values().filter(|task| task.desired == DesiredState::Running);
@@ -123,4 +123,15 @@ async fn a_restart_delay_runs_on_across_a_reopen() {
     };
     assert_ne!(restarted, first);
     assert!(failed.elapsed().unwrap() >= delay.duration());
+}
+
+#[tokio::test]
+async fn a_description_of_unreasonable_size_is_not_stored() {
+    let dir = tempfile::tempdir().unwrap();
+    let manager = open(dir.path()).await;
+    let mut large = description("a");
+    large.labels.insert("note".into(), "x".repeat(300_000));
+    let denial = manager.connect(large).await.err().unwrap();
+    assert!(denial.to_string().contains("fewer labels"), "{denial}");
+    assert!(manager.read().await.unwrap().node_named("a").unwrap().description.labels.is_empty());
 }
