@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
-use crate::{Cable, Host, Node, Switch};
+use crate::{Cable, Host, Node, Switch, wait_for};
 
 /// A [`Node`] on a switch.
 pub struct Member {
@@ -79,6 +79,7 @@ impl Member {
     /// Freezes `muster serve`. Tasks run on, and the kernel still takes connections.
     pub fn pause(&self) {
         self.signal(Signal::STOP);
+        wait_for("`serve` to freeze", || self.is_paused() || !self.is_serving());
     }
 
     pub fn resume(&self) {

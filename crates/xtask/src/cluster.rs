@@ -112,6 +112,9 @@ services:
                 self.check(side)?;
                 self.0.partition(side);
             }
+            [name, ..] if self.0.get(name).is_some_and(|member| member.is_paused()) => {
+                Err(format!("{name} is frozen and would not answer; `resume {name}` thaws it"))?;
+            }
             [name, ref arguments @ ..] if self.0.get(name).is_some() => {
                 let mut command = self.0[name].command(arguments);
                 command.current_dir(std::env::current_dir()?);
