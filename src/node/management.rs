@@ -167,6 +167,7 @@ async fn open(node: &Member, data_key: SealKey) -> Result<Manager, ManagerError>
     };
     let manager = Manager::open(config).await?;
     if node.must_take_over.swap(false, Ordering::Relaxed) {
+        site.record.send_modify(|record| record.forced = true);
         tracing::warn!(
             "this node is now the only manager; leave out --force-new-cluster next time"
         );

@@ -70,7 +70,14 @@ impl Site {
 impl Member {
     pub fn new(site: Arc<Site>, agent: Agent, keyring: Keyring) -> Self {
         let (client, manager) = (Client::new(keyring.tls.clone()), watch::Sender::new(None));
-        let force = site.settings.force_new_cluster;
+        let left_over = site.record.borrow().force_is_left_over();
+        if left_over {
+            tracing::warn!(
+                "ignoring --force-new-cluster, which has been carried out already; \
+                 to force again, start once without it"
+            );
+        }
+        let force = site.settings.force_new_cluster && !left_over;
         let uplink = Uplink::new(UplinkConfig {
             client: client.clone(),
             managers: if force { Vec::new() } else { site.managers() },

@@ -31,6 +31,9 @@ pub struct Record {
     pub id: Option<NodeId>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub removed: bool,
+    /// `--force-new-cluster` has been carried out, and given at every start since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub forced: bool,
     /// Absent on a node that listens on loopback because it was not told otherwise.
     pub listen: Option<SocketAddr>,
     /// Only if it was given.
@@ -79,6 +82,12 @@ impl Record {
         self.listen = listen.or(self.listen);
     }
 
+    /// Whether `--force-new-cluster` was left in place after it had worked. Obeying it again would
+    /// split this node from the managers that have joined it since.
+    pub fn force_is_left_over(&self) -> bool {
+        self.forced && !self.managers.is_empty()
+    }
+
     pub fn follow_managers(&mut self, own: NodeId, managers: &[Contact]) {
         let others = managers.iter().filter(|manager| manager.node != own);
         self.managers = others.filter_map(|it| Some((it.node, it.address?))).collect();
@@ -102,6 +111,16 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn forcing_again_is_a_slip_only_once_other_managers_have_joined() {
+        let other = (NodeId::from_bits(2), "10.0.0.2:1".parse().unwrap());
+        for (forced, others, left_over) in [(false, 1, false), (true, 0, false), (true, 1, true)] {
+            let managers = [other].into_iter().take(others).collect();
+            let record = Record { forced, managers, ..Record::default() };
+            assert_eq!(record.force_is_left_over(), left_over);
+        }
+    }
 
     #[test]
     fn addresses_follow_the_flags_and_the_cluster_and_are_kept() {

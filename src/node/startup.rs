@@ -56,6 +56,7 @@ pub fn place(
 ) -> Result<(Site, TcpListener), Failure> {
     let mut record = if let Entry::Resume = entry { kept.clone() } else { Record::default() };
     record.follow_flags(settings.listen, settings.advertise);
+    record.forced &= settings.force_new_cluster;
     if let Entry::Join(_) = entry {
         record.listen =
             record.listen.or(settings.join.first().map(|at| addresses::everywhere(*at)));

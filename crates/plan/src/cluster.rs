@@ -159,6 +159,11 @@ impl Pass<'_> {
                 if let Some(ca) = cas.iter().find(|ca| !ca.url.starts_with("https://")) {
                     return Err(bad(format!("the external CA {:?} needs an https URL", ca.url)));
                 }
+                // A URL appears in errors, which reach the node that asked for a certificate.
+                let has_login = |url: &str| url.split('/').nth(2).is_some_and(|host| host.contains('@'));
+                if cas.iter().any(|ca| has_login(&ca.url)) {
+                    return Err(bad("an external CA's URL cannot hold a login; a manager presents its certificate instead".to_owned()));
+                }
                 if cas.len() > EXTERNAL_CAS_MAX {
                     return Err(bad(format!("a cluster may have {EXTERNAL_CAS_MAX} external CAs")));
                 }

@@ -148,8 +148,16 @@ async fn a_rotation_leaves_the_old_roots_external_ca_behind() {
     let manager = Machine::found().await;
     let unused = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let ca = ExternalCa { url: format!("https://{}", unused.local_addr().unwrap()), root: None };
-    let settings = SettingsChange { external_cas: Some(vec![ca]), ..SettingsChange::default() };
-    manager.manager().execute(Command::Configure(settings)).await.unwrap();
+    let configure = |ca| {
+        Command::Configure(SettingsChange {
+            external_cas: Some(vec![ca]),
+            ..SettingsChange::default()
+        })
+    };
+    let with_login = ExternalCa { url: ca.url.replace("//", "//me:hunter2@"), root: None };
+    let refusal = manager.manager().execute(configure(with_login)).await.unwrap_err().to_string();
+    assert!(refusal.contains("cannot hold a login") && !refusal.contains("hunter2"), "{refusal}");
+    manager.manager().execute(configure(ca)).await.unwrap();
     manager.manager().rotate_root(None).await.unwrap();
     eventually(|| manager.state().trust().unwrap().rotation.is_none()).await;
 
