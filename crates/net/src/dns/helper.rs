@@ -66,7 +66,7 @@ impl Helper {
         let helper = &self.config.helper;
         let mut command = Command::new(&helper.program);
         // The program may be `/proc/self/exe`, which says little in a listing of processes.
-        command.arg0(&helper.name).args(&helper.args).arg(&self.dir).current_dir("/");
+        command.arg0(helper.name).args(&helper.args).arg(&self.dir).current_dir("/");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = command.spawn().to(format_args!("run {}", helper.program.display()))?;
         if let Err(error) = (self.config.on_helper_spawn)(child.id()) {
