@@ -14,7 +14,11 @@ use crate::cli::{Arguments, Command};
 fn main() -> ExitCode {
     let Arguments { command, options } = Arguments::parse();
     match command {
-        Command::Serve(_) | Command::Down(_) | Command::Restore(_) if let Err(code) = options.check_local() => code,
+        Command::Serve(_) | Command::Down(_) | Command::Restore(_)
+            if let Err(code) = options.check_local() =>
+        {
+            code
+        }
         Command::Serve(arguments) => node::serve(*arguments),
         Command::Down(arguments) => node::down(arguments),
         Command::Restore(arguments) => node::restore(arguments),

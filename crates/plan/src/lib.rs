@@ -23,3 +23,4 @@ mod slot;
 mod subnets;
 
 pub use self::pass::{CHANGES_PER_PASS, Pass, Planned};
+pub use restart::{STABLE_RUN, growing_pause};

@@ -12,7 +12,7 @@ use muster_model::{
 };
 
 /// A task that worked for this long ends a streak of crashes.
-const STABLE_RUN: Span = Span::from_secs(10);
+pub const STABLE_RUN: Span = Span::from_secs(10);
 
 /// The pause before the second restart in a row. It doubles from there.
 const PAUSE_FIRST: Span = Span::from_millis(100);
@@ -109,7 +109,8 @@ fn ran_stably(task: &Task, now: Timestamp) -> bool {
     }
 }
 
-fn growing_pause(streak: u32) -> Span {
+/// The pause before the restart that follows `streak` crashes in a row. A node without a manager keeps to it too.
+pub fn growing_pause(streak: u32) -> Span {
     let Some(doublings) = streak.checked_sub(2) else { return Span::ZERO };
     Span::from_nanos(PAUSE_FIRST.nanos().saturating_mul(2u64.saturating_pow(doublings)))
         .min(PAUSE_MAX)
