@@ -154,7 +154,9 @@ impl Node {
     #[track_caller]
     fn reap(&mut self) -> Option<Output> {
         let output = self.serve.take()?.wait();
-        self.earlier_log += &format!("{}{}(`serve` ended)\n", output.stdout, output.stderr);
+        let Output { stdout, stderr, code, signal, .. } = &output;
+        self.earlier_log +=
+            &format!("{stdout}{stderr}(`serve` ended: code {code:?}, signal {signal:?})\n");
         Some(output)
     }
 }
@@ -162,6 +164,9 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
+            if !self.is_serving() {
+                self.reap();
+            }
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             let tail = &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..];

@@ -7,6 +7,7 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -151,14 +152,14 @@ impl Process {
     pub fn output(&self) -> Output {
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
         let (stdout, stderr) = (read(&self.stdout), read(&self.stderr));
-        Output { command: self.label.clone(), code: None, stdout, stderr }
+        Output { command: self.label.clone(), code: None, signal: None, stdout, stderr }
     }
 
     /// Waits for it to end.
     #[track_caller]
     pub fn wait(self) -> Output {
         match self.exit.recv_timeout(COMMAND_LIMIT) {
-            Ok(status) => Output { code: status.code(), ..self.output() },
+            Ok(status) => Output { code: status.code(), signal: status.signal(), ..self.output() },
             Err(_) => panic!("still running after {COMMAND_LIMIT:?}: {}", self.output()),
         }
     }
@@ -177,6 +178,7 @@ pub struct Output {
     command: String,
     /// `None` if a signal ended it, or it has not ended.
     pub code: Option<i32>,
+    pub signal: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -187,7 +189,8 @@ impl Output {
         let ended = command.output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let (stdout, stderr) = (text(&ended.stdout), text(&ended.stderr));
-        Self { command: format!("{command:?}"), code: ended.status.code(), stdout, stderr }
+        let (code, signal) = (ended.status.code(), ended.status.signal());
+        Self { command: format!("{command:?}"), code, signal, stdout, stderr }
     }
 
     /// Its standard output, or all of it if it failed: an outcome to wait for.
@@ -230,7 +233,7 @@ impl Output {
 
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { command, code, stdout, stderr } = self;
+        let Self { command, code, stdout, stderr, .. } = self;
         write!(f, "{command}\n--- exit code: {code:?}\n--- stdout\n{stdout}--- stderr\n{stderr}")
     }
 }

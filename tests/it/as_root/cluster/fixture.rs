@@ -34,7 +34,7 @@ pub fn scaled<T>(short: T, full: T) -> T {
 /// `None` if the test cannot run here.
 pub fn take_turn(programs: &[&str]) -> Option<File> {
     can_run(programs).then(|| {
-        let turn = File::open(std::env::current_exe().unwrap()).unwrap();
+        let turn = File::open("/proc/self/exe").unwrap();
         turn.lock().unwrap();
         turn
     })
