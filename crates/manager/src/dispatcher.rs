@@ -34,10 +34,6 @@ impl Dispatcher {
         self.holds = Some(Holds::new(scene));
     }
 
-    pub fn step_down(&mut self) {
-        self.holds = None;
-    }
-
     /// Moves on to a commit. Without `changes`, anything may have changed.
     pub fn follow(
         &mut self,
@@ -64,6 +60,11 @@ impl Dispatcher {
     /// The node says that its rules and names are those of this generation.
     pub fn in_force(&mut self, node: NodeId, generation: Generation) -> BTreeSet<NodeId> {
         self.holds.as_mut().map(|holds| holds.confirm(node, generation)).unwrap_or_default()
+    }
+
+    /// Whether a task is held until the node confirms.
+    pub fn awaits(&self, node: NodeId) -> bool {
+        self.holds.as_ref().is_some_and(|holds| holds.awaits(node))
     }
 
     /// When [`expire`](Self::expire) is due.

@@ -116,6 +116,10 @@ impl Holds {
         paid.into_iter().flat_map(|debt| self.excuse(node, debt)).collect()
     }
 
+    pub fn awaits(&self, node: NodeId) -> bool {
+        self.debts.contains_key(&node)
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.waves.keys().next().map(|(at, _)| *at)
     }

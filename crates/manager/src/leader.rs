@@ -109,6 +109,11 @@ impl<C> Leader<C> {
         }
     }
 
+    /// With every proposal so far.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
     /// When a pass is due even without a request.
     pub fn wake_at(&self) -> Option<Timestamp> {
         let due = self.planned_at.is_none() || self.retiring || !self.findings.is_empty();

@@ -5,12 +5,14 @@
 //! identity from [`found`], [`restore`] or [`join`], and then reaches the leader by its [`Uplink`].
 
 mod admission;
+mod backlog;
 mod briefing;
 mod calls;
 mod dispatcher;
 mod enrolment;
 mod error;
 mod forward;
+mod heartbeat;
 mod holds;
 mod home;
 mod join;
@@ -22,11 +24,13 @@ mod mandate;
 mod members;
 mod origin;
 mod outlets;
+mod queue;
 mod register;
 mod session;
 mod supervisor;
 mod throttle;
 mod timers;
+mod turns;
 mod uplink;
 mod vitals;
 mod writer;

@@ -15,7 +15,7 @@ use muster_model::{
 };
 use muster_plan::loss;
 
-use crate::lease::Leases;
+use crate::{heartbeat, lease::Leases};
 
 /// How often [`Liveness::judge`] expects to be called.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -43,6 +43,8 @@ const NODES_PER_TURN: usize = 50;
 pub struct Liveness {
     watches: BTreeMap<NodeId, Watch>,
     last_tick: Instant,
+    /// Not counted of any silence, since a large cluster's heartbeats are further apart.
+    slack: Duration,
     /// No finding of silence is made before this.
     grace_until: Instant,
     /// The exception: the old leader, and from when it may be found suspect.
@@ -82,6 +84,7 @@ impl Liveness {
         Self {
             watches: state.nodes().map(|node| (node.id, watch(node))).collect(),
             last_tick: now,
+            slack: Duration::ZERO,
             grace_until: now + election_grace(state),
             predecessor: predecessor.map(|(node, _)| (node, now + PREDECESSOR_GRACE)),
             leases: Leases::new(now),
@@ -126,8 +129,15 @@ impl Liveness {
 
     /// The findings that differ from those in `state`.
     pub fn judge(&mut self, state: &State, now: Instant) -> Vec<(NodeId, Silence)> {
+        // It shrinks slowly, since the nodes have yet to hear of a shorter period.
+        let fading = self.slack.saturating_sub(TICK / 2);
         self.allow_for_pause(state, now);
-        self.watches.retain(|node, _| state.node(*node).is_some());
+        let mut ids = state.nodes().map(|node| node.id).peekable();
+        self.watches.retain(|node, _| {
+            while ids.next_if(|id| id < node).is_some() {}
+            ids.peek() == Some(node)
+        });
+        self.slack = heartbeat::slack(heartbeat::period(self.watches.len())).max(fading);
         self.leases.forget_removed(state);
         let alone = state.nodes().nth(1).is_none();
         let (mut findings, mut silent) = (Vec::new(), Vec::new());
@@ -144,6 +154,8 @@ impl Liveness {
                 if watch.heard && node.silence != Silence::default() {
                     findings.push((node.id, Silence::default()));
                 }
+            } else if now.duration_since(watch.since) < SUSPECT_AFTER.duration() + self.slack {
+                continue;
             } else if !is_excused && self.is_settled() {
                 silent.push((&**node, watch));
             } else if !is_excused
@@ -160,7 +172,7 @@ impl Liveness {
             self.watches.values_mut().for_each(|watch| watch.given_up = false);
         }
         for (node, watch) in silent {
-            let length = now.duration_since(watch.since);
+            let length = now.duration_since(watch.since).saturating_sub(self.slack);
             let limits = loss::limits(state, node.id).into_iter();
             let lease = self.leases.running(state, node.id, now);
             let limits = limits.take_while(|limit| lease.is_none_or(|lease| *limit < lease));
@@ -172,7 +184,7 @@ impl Liveness {
                 && passed > SUSPECT_AFTER
                 && node.status != NodeStatus::Down
                 && !watch.given_up
-                && !self.take_turn(state, node.id, now);
+                && !self.take_turn(node.id, now);
             let finding = match waits {
                 true => Silence {
                     passed: node.silence.passed.max(SUSPECT_AFTER),
@@ -201,8 +213,8 @@ impl Liveness {
         }
     }
 
-    fn take_turn(&mut self, state: &State, node: NodeId, now: Instant) -> bool {
-        let share = state.nodes().count().div_ceil(NODES_PER_TURN);
+    fn take_turn(&mut self, node: NodeId, now: Instant) -> bool {
+        let share = self.watches.len().div_ceil(NODES_PER_TURN);
         let pause = TURN / u32::try_from(share).unwrap_or(u32::MAX).max(1);
         if *self.next_turn.get_or_insert(now + TURN) > now {
             return false;
@@ -219,9 +231,9 @@ fn is_crowd(state: &State, silent: &[(&Node, Watch)]) -> bool {
     let is_up = |node: &Node| node.status != NodeStatus::Down;
     let given_up = silent.iter().filter(|(node, watch)| !is_up(node) && watch.given_up).count();
     let waiting = silent.iter().filter(|(node, _)| is_up(node)).count();
-    let (crowd, all) =
-        (waiting + given_up, state.nodes().filter(|it| is_up(it)).count() + given_up);
-    waiting > 0 && crowd >= CROWD_MIN && crowd * 3 > all
+    let all = || state.nodes().filter(|it| is_up(it)).count() + given_up;
+    let crowd = waiting + given_up;
+    waiting > 0 && crowd >= CROWD_MIN && crowd * 3 > all()
 }
 
 fn election_grace(state: &State) -> Duration {

@@ -32,19 +32,15 @@ use tokio::{
 use crate::{
     Errand, ManagerError, Request,
     calls::Survey,
+    heartbeat,
     mandate::{Mandate, Views},
-    outlets::Word,
+    outlets::{WORDS_WAITING_MAX, Word},
+    queue::{Requests, queue},
     register::Register,
     supervisor,
     vitals::Meter,
-    writer::{Heard, Reply},
+    writer::Heard,
 };
-
-/// Requests that may wait for the loop. Beyond that their senders wait.
-const REQUESTS_WAITING_MAX: usize = 1024;
-
-/// New sessions and confirmations that may wait for the dispatcher. Beyond that their senders wait.
-const WORDS_WAITING_MAX: usize = 64;
 
 /// For a store that neither answers nor fails. A known failure is reported at once.
 pub(crate) const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
@@ -123,12 +119,13 @@ pub struct Parts {
     pub(crate) views: Views,
     pub(crate) register: Mutex<Register>,
     pub(crate) dispatcher: mpsc::Sender<(NodeId, Word)>,
-    /// Signals a change in the managers, the roots or the unlock key, or a removal.
-    pub(crate) roster: watch::Sender<()>,
+    /// Signals a change in the managers, the roots or the unlock key, or a removal. It holds the
+    /// period of heartbeats.
+    pub(crate) roster: watch::Sender<Duration>,
     /// Held while Raft's members and the nodes' roles may disagree on purpose.
     pub(crate) reseating: tokio::sync::Mutex<()>,
     pub(crate) stop: watch::Sender<bool>,
-    pub(crate) requests: mpsc::Sender<(Request, Reply)>,
+    pub(crate) requests: Requests,
     /// Why it ended, once its files are closed.
     ended: watch::Receiver<Option<ManagerError>>,
 }
@@ -164,7 +161,7 @@ impl Manager {
             etcd: config.etcd,
         })
         .await?;
-        let (requests, queue) = mpsc::channel(REQUESTS_WAITING_MAX);
+        let (requests, queue) = queue();
         let (dispatcher, words) = mpsc::channel(WORDS_WAITING_MAX);
         let (end, ended) = watch::channel(None);
         let parts = Arc::new(Parts {
@@ -178,7 +175,7 @@ impl Manager {
             views: Views::default(),
             register: Mutex::default(),
             dispatcher,
-            roster: watch::Sender::new(()),
+            roster: watch::Sender::new(heartbeat::PERIOD_MIN),
             reseating: tokio::sync::Mutex::new(()),
             stop: watch::Sender::new(false),
             requests,
@@ -292,8 +289,7 @@ impl Manager {
     pub(crate) async fn submit(&self, request: Request) -> Result<Outcome, ManagerError> {
         let (reply, answer) = oneshot::channel();
         let call = async {
-            // A loop that has ended drops the reply, here or in its queue.
-            drop(self.requests.send((request, reply)).await);
+            self.requests.send(request, reply).await;
             match answer.await {
                 Ok(answer) => answer,
                 Err(_) => Err(self.ended().await),

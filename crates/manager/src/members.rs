@@ -42,7 +42,7 @@ impl Manager {
         };
         let _reseating = self.reseating.lock().await;
         // Should this be cut short, the node is seated again once the lock is free.
-        self.roster.send_replace(());
+        self.roster.send_modify(|_| {});
         let (state, status) = (self.state(), self.status());
         if !matches!(status, Status::Leading(_)) {
             return Err(status.refusal().into());

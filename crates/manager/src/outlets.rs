@@ -1,26 +1,41 @@
-//! Feeds the [`Dispatcher`], and gives each connected node its assignment.
+//! Feeds the [`Dispatcher`] while this manager leads, and gives each connected node its assignment.
 //!
 //! Invariant: an assignment is no older than the node's registration. A session gets one at
-//! its start, and then only one that differs.
+//! its start, and then only one that differs or whose confirmation is awaited.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::OptionFuture;
 use muster_model::{
     assignment::{Assignment, Generation},
+    change::Change,
     id::NodeId,
+    state::State,
 };
-use muster_store::{Commit, Status, Store, Term};
+use muster_store::{Status, Store, Term};
 use tokio::{
     sync::{mpsc, watch},
     time::sleep_until,
 };
 
-use crate::Dispatcher;
+use crate::{
+    Dispatcher,
+    backlog::{Backlog, Gathered},
+    turns::Turns,
+};
+
+/// Words that may wait for the dispatcher. Beyond that their senders wait.
+pub(crate) const WORDS_WAITING_MAX: usize = 1024;
+
+/// The nodes of a service with no more new orders than this go ahead of a large one's.
+const HURRIED_TASKS_MAX: usize = 64;
+
+/// Turns that have to be waited for are taken in company.
+const TURNS_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) type Outlet = watch::Sender<Option<Arc<Assignment>>>;
 
@@ -31,76 +46,123 @@ pub(crate) enum Word {
 }
 
 struct Outlets {
+    backlog: Backlog,
     dispatcher: Dispatcher,
     /// That of the newest session.
     term: Option<Term>,
     open: BTreeMap<NodeId, Weak<Outlet>>,
+    turns: Turns,
 }
 
-/// Runs until no more sessions can come.
+/// Runs until no more sessions can come. A follower has none, and works out no assignments.
 pub(crate) async fn run(store: Store, mut words: mpsc::Receiver<(NodeId, Word)>) {
-    let (mut commits, status) = (store.commits(), store.status());
-    let Some(Commit { state, .. }) = commits.next().await else { return };
-    let mut outlets =
-        Outlets { dispatcher: Dispatcher::new(&state), term: None, open: BTreeMap::new() };
-    drop(state);
-    loop {
-        let deadline = outlets.dispatcher.deadline().map(|at| sleep_until(at.into()));
-        let touched = tokio::select! {
-            Some(commit) = commits.next() => {
-                if matches!(*status.borrow(), Status::Following { .. }) {
-                    outlets.term = None;
-                    outlets.dispatcher.step_down();
-                }
-                outlets.follow(&commit);
-                continue;
-            }
-            Some(()) = OptionFuture::from(deadline) => outlets.dispatcher.expire(Instant::now()),
-            word = words.recv() => match word {
-                None => return,
-                Some((node, Word::InForce(at))) => outlets.dispatcher.in_force(node, at),
-                Some((node, Word::Opened(term, outlet))) => {
-                    let registered = store.watch().borrow().sequence();
-                    while outlets.dispatcher.generation().sequence < registered
-                        && let Some(commit) = commits.next().await
-                    {
-                        outlets.follow(&commit);
-                    }
-                    if outlets.term.replace(term) != Some(term) {
-                        outlets.dispatcher.lead(Instant::now());
-                    }
-                    outlets.open.insert(node, outlet);
-                    [node].into()
-                }
-            },
-        };
-        touched.into_iter().for_each(|node| outlets.send(node));
+    while let Some((node, word)) = words.recv().await {
+        if matches!(word, Word::InForce(_)) {
+            continue;
+        }
+        let mut backlog = Backlog::new(store.commits());
+        let Some(Gathered { state, .. }) = backlog.next().await else { return };
+        let (dispatcher, turns) = (Dispatcher::new(&state), Turns::new(Instant::now()));
+        drop(state);
+        let mut outlets = Outlets { backlog, dispatcher, term: None, open: BTreeMap::new(), turns };
+        outlets.hear(&store, node, word).await;
+        outlets.serve(&store, &mut words).await;
     }
 }
 
 impl Outlets {
-    fn follow(&mut self, Commit { state, changes, .. }: &Commit) {
-        let touched = self.dispatcher.follow(state, changes.as_deref(), Instant::now());
-        touched.into_iter().for_each(|node| self.send(node));
+    /// Returns once another manager leads: a session of a term that is over must not let its
+    /// held tasks go.
+    async fn serve(mut self, store: &Store, words: &mut mpsc::Receiver<(NodeId, Word)>) {
+        let (status, mut heard) = (store.status(), Vec::new());
+        while !matches!(*status.borrow(), Status::Following { .. }) {
+            while let Some(node) = self.turns.next(Instant::now()) {
+                self.send(node);
+            }
+            let turn = self.turns.due(Instant::now()).map(|due| due + TURNS_PAUSE);
+            let due = turn.into_iter().chain(self.dispatcher.deadline()).min();
+            tokio::select! {
+                Some(gathered) = self.backlog.next() => self.follow(gathered),
+                Some(()) = OptionFuture::from(due.map(|at| sleep_until(at.into()))) => {
+                    let freed = self.dispatcher.expire(Instant::now());
+                    self.hurry(freed);
+                }
+                count = words.recv_many(&mut heard, WORDS_WAITING_MAX) => {
+                    if count == 0 {
+                        return;
+                    }
+                    for (node, word) in heard.drain(..) {
+                        self.hear(store, node, word).await;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn hear(&mut self, store: &Store, node: NodeId, word: Word) {
+        let nodes = match word {
+            Word::InForce(generation) => self.dispatcher.in_force(node, generation),
+            Word::Opened(term, outlet) => {
+                let registered = store.watch().borrow().sequence();
+                while self.dispatcher.generation().sequence < registered
+                    && let Some(gathered) = self.backlog.next().await
+                {
+                    self.follow(gathered);
+                }
+                if self.term.replace(term) != Some(term) {
+                    self.dispatcher.lead(Instant::now());
+                }
+                self.open.insert(node, outlet);
+                [node].into()
+            }
+        };
+        self.hurry(nodes);
+    }
+
+    fn hurry(&mut self, nodes: BTreeSet<NodeId>) {
+        nodes.into_iter().for_each(|node| self.turns.wait(node, true));
+    }
+
+    fn follow(&mut self, Gathered { state, changes }: Gathered) {
+        let touched = self.dispatcher.follow(&state, changes.as_deref(), Instant::now());
+        let hurried = hurried(&state, &changes.unwrap_or_default());
+        for node in touched.into_iter().filter(|node| self.open.contains_key(node)) {
+            self.turns.wait(node, hurried.contains(&node));
+        }
     }
 
     fn send(&mut self, node: NodeId) {
-        // A session of a term that is over must not let its held tasks go.
-        let outlet = self.open.get(&node).and_then(Weak::upgrade).filter(|_| self.term.is_some());
+        let outlet = self.open.get(&node).and_then(Weak::upgrade);
         let Some((outlet, new)) =
             outlet.and_then(|it| Some((it, self.dispatcher.assignment(node)?)))
         else {
             self.open.remove(&node);
             return;
         };
+        // What it was to confirm may have been undone while it waited for its turn.
+        let is_awaited = self.dispatcher.awaits(node);
         outlet.send_if_modified(|sent| {
-            let differs = sent.as_ref().is_none_or(|sent| differ(sent, &new));
+            let differs = sent.as_ref().is_none_or(|sent| {
+                (is_awaited && sent.generation < new.generation) || differ(sent, &new)
+            });
             if differs {
                 *sent = Some(Arc::new(new));
             }
             differs
         });
     }
+}
+
+/// The nodes that are to start or stop a task in a small change.
+fn hurried(state: &State, changes: &[Change]) -> BTreeSet<NodeId> {
+    let ordered = changes.iter().filter_map(|change| match change {
+        Change::PutTask(task) => Some(task),
+        Change::PlaceTask { task, .. } | Change::DirectTask { task, .. } => state.task(*task),
+        _ => None,
+    });
+    let mut by_service = BTreeMap::<_, Vec<_>>::new();
+    ordered.for_each(|task| by_service.entry(task.service).or_default().extend(task.node));
+    by_service.into_values().filter(|nodes| nodes.len() <= HURRIED_TASKS_MAX).flatten().collect()
 }
 
 /// A higher sequence number alone is no news to a node.

@@ -5,6 +5,7 @@
 //! so the agent knows to send it again.
 
 use std::{
+    convert::Infallible,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -13,7 +14,7 @@ use muster_model::{
     assignment::{Grant, Standing},
     codec,
     id::NodeId,
-    node::NodeDescription,
+    node::{Node, NodeDescription},
     refusal::Refusal,
     time::Span,
     trust::CertificateRecord,
@@ -33,14 +34,12 @@ use crate::{
     Briefing, Contact, Denial, Manager, ManagerError, Registration, Request,
     briefing::issuer,
     calls::{Hello, Locate, Notice, Session, Whereabouts},
-    lease, lock,
+    heartbeat, lease, lock,
     outlets::Word,
     register::Process,
     throttle::Throttle,
     writer::deposed,
 };
-
-pub(crate) const HEARTBEAT: Span = Span::from_secs(1);
 
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -80,14 +79,14 @@ async fn carry(
         return Err(WireError::Unreadable("a session opens with a hello".into()));
     };
     let (farewell, machine) = (hello.farewell, peer.address.ip().to_string());
+    let (pace, period) = watch::channel(Span::from(*manager.roster.borrow()));
     let opened = match allowed {
-        true => manager.open_session(peer.node, machine, hello).await,
+        true => Box::pin(manager.open_session(peer.node, machine, hello, pace)).await,
         false => Err(Denial::Busy),
     };
     match opened {
         Ok(Opened { agent, notes }) => {
             to.send(&Down::Note(Notice::Welcome(farewell))).await?;
-            let period = watch::channel(HEARTBEAT).1;
             pump_to_agent(agent, from, to, notes, period, || manager.heard(peer.node)).await
         }
         Err(denial) => to.send(&Down::Note(Notice::Denied(denial))).await,
@@ -100,7 +99,11 @@ impl Manager {
     pub async fn connect(&self, description: NodeDescription) -> Result<AgentEnd, Denial> {
         let machine = description.hostname.clone();
         let hello = Hello { instance: 0, description, chain: Vec::new(), farewell: None };
-        Ok(self.open_session(self.node, machine, hello).await?.agent)
+        Ok(self.open_session(self.node, machine, hello, watch::Sender::default()).await?.agent)
+    }
+
+    fn known(&self, node: NodeId) -> Option<Arc<Node>> {
+        self.store.watch().borrow().node(node).cloned()
     }
 
     pub(crate) fn heard(&self, node: NodeId) {
@@ -120,18 +123,20 @@ impl Manager {
         }
     }
 
-    /// Registers a node and opens its session, which ends any earlier one.
+    /// Registers a node and opens its session, which ends any earlier one. It keeps in `pace`
+    /// the period of its heartbeats.
     pub(crate) async fn open_session(
         &self,
         node: NodeId,
         machine: String,
         hello: Hello,
+        pace: watch::Sender<Span>,
     ) -> Result<Opened, Denial> {
         let term = match self.status() {
             Status::Leading(term) => term,
             status => return Err(ManagerError::Store(status.refusal()).into()),
         };
-        if self.state().node(node).is_none() && self.read().await?.node(node).is_none() {
+        if self.known(node).is_none() && self.read().await?.node(node).is_none() {
             return Err(Denial::Removed);
         }
         let process = Process { instance: hello.instance, machine };
@@ -157,10 +162,13 @@ impl Manager {
                 _ = voided => {}
                 () = outlet.closed() => {}
                 () = manager.pass_on_confirmations(node, standing.clone()) => {}
-                Err(cause) = manager.renew_leases(node, standing, grant) => {
+                Err(cause) = manager.renew_leases(node, standing.clone(), grant) => {
                     tracing::debug!("the leases of node {node} are not renewed: {cause}");
                 }
-                Err(cause) = manager.serve(node, term, deliveries, hellos, notices) => {
+                Err(cause) = manager.inform(node, standing, pace, &notices) => {
+                    tracing::debug!("the session of node {node} has ended: {cause}");
+                }
+                Err(cause) = manager.serve(node, term, deliveries, hellos, &notices) => {
                     tracing::debug!("the session of node {node} has ended: {cause}");
                 }
             }
@@ -174,7 +182,7 @@ impl Manager {
         term: Term,
         mut deliveries: mpsc::Receiver<Delivery>,
         mut hellos: mpsc::Receiver<Hello>,
-        notices: mpsc::Sender<Notice>,
+        notices: &mpsc::Sender<Notice>,
     ) -> Result<(), ManagerError> {
         let report = async {
             while let Some(Delivery { reports, stored }) = deliveries.recv().await {
@@ -186,7 +194,7 @@ impl Manager {
         let refresh = async {
             while let Some(hello) = hellos.recv().await {
                 let farewell = hello.farewell;
-                self.greet(node, hello).await?;
+                Box::pin(self.greet(node, hello)).await?;
                 drop(notices.send(Notice::Welcome(farewell)).await);
             }
             Ok(())
@@ -196,7 +204,7 @@ impl Manager {
             drop(self.stop.subscribe().wait_for(|stop| *stop).await);
             Err::<(), _>(StoreError::Closed.into())
         };
-        tokio::try_join!(report, refresh, over, stopped, self.inform(node, &notices)).map(drop)
+        tokio::try_join!(report, refresh, over, stopped).map(drop)
     }
 
     async fn pass_on_confirmations(&self, node: NodeId, mut standing: watch::Receiver<Standing>) {
@@ -227,16 +235,28 @@ impl Manager {
     }
 
     /// Sends each new briefing, and a pulse when there is none.
-    async fn inform(&self, node: NodeId, to: &mpsc::Sender<Notice>) -> Result<(), ManagerError> {
+    async fn inform(
+        &self,
+        node: NodeId,
+        mut standing: watch::Receiver<Standing>,
+        pace: watch::Sender<Span>,
+        to: &mpsc::Sender<Notice>,
+    ) -> Result<Infallible, ManagerError> {
         let (mut roster, mut briefed) = (self.roster.subscribe(), None);
         roster.mark_changed();
         while !to.is_closed() {
+            // A node with leases has to find a new leader before they run out.
+            let leases = standing.borrow().lease_asked.is_some();
+            let period = if leases { heartbeat::PERIOD_MIN } else { *roster.borrow() };
+            pace.send_if_modified(|old| std::mem::replace(old, period.into()) != period.into());
+            let began = async { standing.wait_for(|it| it.lease_asked.is_some()).await.is_ok() };
             let changed = tokio::select! {
                 _ = roster.changed() => true,
-                () = sleep(HEARTBEAT.duration()) => false,
+                true = began, if period > heartbeat::PERIOD_MIN => false,
+                () = sleep(period) => false,
             };
             // Removing the node has voided this session.
-            let Some(known) = self.state().node(node).cloned() else { break };
+            let Some(known) = self.known(node) else { break };
             let briefing = changed.then(|| Briefing::of(&self.state(), known.role));
             let notice = match briefing.filter(|new| briefed.as_ref() != Some(new)) {
                 Some(new) => Notice::Briefing(briefed.insert(new).clone()),
@@ -248,7 +268,8 @@ impl Manager {
                 self.submit(Request::Twins { node, twins }).await?;
             }
         }
-        Ok(())
+        // A caller that has no use for notices keeps its session.
+        std::future::pending().await
     }
 
     async fn greet(&self, node: NodeId, hello: Hello) -> Result<(), ManagerError> {

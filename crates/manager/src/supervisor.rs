@@ -3,28 +3,30 @@
 //! Invariant: when one of its tasks ends they all do, and the store is closed before
 //! the cause is made known.
 
-use muster_model::{id::NodeId, node::Role};
+use muster_model::{change::Change, id::NodeId, node::Role};
+use muster_store::{Commit, StoreError};
 use muster_wire::Server;
 use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
+    runtime::Handle,
+    sync::{mpsc, oneshot, watch},
+    task::{JoinSet, spawn_blocking},
 };
 
 use crate::{
-    Briefing, Manager, ManagerError, Request, admission,
+    Briefing, Manager, ManagerError, admission,
     calls::Survey,
-    enrolment, forward,
+    enrolment, forward, heartbeat,
     manager::check_version,
     members,
     outlets::{self, Word},
-    session,
-    writer::{self, Reply},
+    queue::Queue,
+    session, writer,
 };
 
 pub(crate) fn start(
     manager: &Manager,
     server: Server,
-    queue: mpsc::Receiver<(Request, Reply)>,
+    queue: Queue,
     words: mpsc::Receiver<(NodeId, Word)>,
     end: watch::Sender<Option<ManagerError>>,
 ) {
@@ -40,12 +42,12 @@ pub(crate) fn start(
     let (heard, meter) = (manager.heard.clone(), manager.meter.clone());
     let write = writer::run(store.clone(), queue, heard, meter, manager.stop.subscribe());
     let dispatch = outlets::run(store.clone(), words);
-    tasks.spawn(async { write.await.into() });
-    tasks.spawn(async {
+    tasks.spawn(on_own_thread(async { write.await.into() }));
+    tasks.spawn(on_own_thread(async {
         dispatch.await;
         // The store has stopped, and the writer knows why.
         std::future::pending().await
-    });
+    }));
     tasks.spawn(members::follow_roles(manager.clone()));
     tasks.spawn(follow_roster(manager.clone(), server));
     tokio::spawn(async move {
@@ -56,6 +58,21 @@ pub(crate) fn start(
         drop(routes);
         end.send_replace(Some(cause));
     });
+}
+
+/// For a loop whose steps can take longer than Raft's heartbeats may wait. It ends at its next
+/// `await` once the result is dropped.
+async fn on_own_thread(task: impl Future<Output = ManagerError> + Send + 'static) -> ManagerError {
+    let ((_wanted, unwanted), runtime) = (oneshot::channel::<()>(), Handle::current());
+    let run = async {
+        tokio::select! {
+            biased;
+            _ = unwanted => StoreError::Closed.into(),
+            cause = task => cause,
+        }
+    };
+    let ended = spawn_blocking(move || runtime.block_on(run)).await;
+    ended.unwrap_or_else(|panic| ManagerError::Crashed(panic.to_string()))
 }
 
 impl Manager {
@@ -71,13 +88,16 @@ impl Manager {
 
 /// Passes on each change in who the managers are and who has left.
 async fn follow_roster(manager: Manager, server: Server) -> ManagerError {
-    let (mut states, mut known) = (manager.watch(), None);
-    loop {
-        let state = states.borrow_and_update().clone();
+    let (mut commits, mut known) = (manager.store.commits(), None);
+    while let Some(Commit { state, changes }) = commits.next().await {
+        if changes.is_some_and(|changes| !changes.iter().any(bears_on_roster)) {
+            continue;
+        }
         if let Err(cause) = check_version(&state) {
             return cause;
         }
-        let roster = (Briefing::of(&state, Role::Manager), state.removals().clone());
+        let period = heartbeat::period(state.nodes().count());
+        let roster = (Briefing::of(&state, Role::Manager), state.removals().clone(), period);
         if known.as_ref() != Some(&roster) {
             for contact in &roster.0.managers {
                 contact
@@ -89,11 +109,21 @@ async fn follow_roster(manager: Manager, server: Server) -> ManagerError {
             known = Some(roster);
             crate::lock(&manager.register).retain(|node| state.node(node).is_some());
             server.recheck();
-            manager.roster.send_replace(());
-        }
-        drop(state);
-        if states.changed().await.is_err() {
-            return manager.store.stopped().await.into();
+            manager.roster.send_replace(period);
         }
     }
+    manager.store.stopped().await.into()
+}
+
+fn bears_on_roster(change: &Change) -> bool {
+    matches!(
+        change,
+        Change::PutCluster(_)
+            | Change::PutTrust(_)
+            | Change::PutSettings(_)
+            | Change::PutNode(_)
+            | Change::DeleteNode(_)
+            | Change::PutRemoval { .. }
+            | Change::DeleteRemoval(_)
+    )
 }

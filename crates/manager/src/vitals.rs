@@ -75,7 +75,7 @@ impl Manager {
         let effort = *lock(&self.meter);
         Vitals {
             effort,
-            waiting: self.requests.max_capacity() - self.requests.capacity(),
+            waiting: self.requests.waiting(),
             seats: self.seats(),
             raft: self.store.progress(),
         }

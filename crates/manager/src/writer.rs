@@ -12,23 +12,35 @@ use std::{
     time::{self, Duration},
 };
 
-use muster_model::{command::Outcome, id::NodeId, time::Timestamp};
+use muster_model::{id::NodeId, time::Timestamp};
+use muster_plan::CHANGES_PER_PASS;
 use muster_store::{Pending, Status, Store, StoreError, Term};
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Leader, Liveness, ManagerError, Request, TICK, lock, now, vitals::Meter};
+use crate::{
+    Leader, Liveness, TICK, lock, now,
+    queue::{Queue, Reply},
+    vitals::Meter,
+};
 
-pub(crate) type Reply = oneshot::Sender<Result<Outcome, ManagerError>>;
 /// Each node's newest heartbeat since the last tick. They bypass the queue, so a
 /// backlog there is not taken for silence.
 pub(crate) type Heard = Arc<Mutex<HashMap<NodeId, time::Instant>>>;
-type Queue = mpsc::Receiver<(Request, Reply)>;
+
+struct Proposed {
+    pending: Pending,
+    changes: usize,
+    at: Instant,
+}
 
 /// Entries planned ahead of the disk. Beyond that, requests gather into larger entries.
 const IN_FLIGHT_MAX: usize = 4;
+
+/// Changes planned ahead of the disk, all of which a new command has to wait for.
+const CHANGES_IN_FLIGHT_MAX: usize = CHANGES_PER_PASS;
 
 /// Timers are in wall time, so a step of the clock is noticed within this.
 const SLEEP_MAX: Duration = Duration::from_secs(10);
@@ -95,14 +107,16 @@ async fn lead(
     let liveness = Liveness::new(&state, time::Instant::now(), last_message());
     let mut leader = Leader::<Reply>::new(term, state, liveness);
     let mut tick = Instant::now();
-    let mut in_flight = VecDeque::new();
+    let mut in_flight = VecDeque::<Proposed>::new();
     let mut deposed = std::pin::pin!(deposed(store, term));
     let mut stopping = false;
     let cause = loop {
         if stopping && in_flight.is_empty() {
             break StoreError::Closed;
         }
-        let may_plan = !stopping && in_flight.len() < IN_FLIGHT_MAX;
+        let ahead: usize = in_flight.iter().map(|proposed| proposed.changes).sum();
+        let may_plan =
+            !stopping && in_flight.len() < IN_FLIGHT_MAX && ahead < CHANGES_IN_FLIGHT_MAX;
         let first = tokio::select! {
             biased;
             () = sleep_until(tick), if leader.watches_nodes() => {
@@ -134,15 +148,15 @@ async fn lead(
             Some(request) = queue.recv(), if may_plan => Some(request),
             () = due(leader.wake_at(), leader.planned_at()), if may_plan => None,
         };
-        let waiting = first.into_iter().chain(iter::from_fn(|| queue.try_recv().ok()));
+        let waiting = first.into_iter().chain(iter::from_fn(|| queue.try_recv()));
         // One whose sender has given up should not take effect long after.
         let wanted = waiting.filter(|(_, reply)| !reply.is_closed());
         let began = Instant::now();
         let proposal = leader.pass(wanted, now(), &mut rand::rng());
-        let (planned, changes) = (Instant::now(), proposal.changes.len() as u64);
-        lock(meter).passed(planned - began, changes);
-        match store.propose(proposal).await {
-            Ok(pending) => in_flight.push_back((pending, (changes > 0).then_some(planned))),
+        let (at, changes) = (Instant::now(), proposal.changes.len());
+        lock(meter).passed(at - began, changes as u64);
+        match store.propose_foreseen(proposal, leader.state().clone()).await {
+            Ok(pending) => in_flight.push_back(Proposed { pending, changes, at }),
             Err(cause) => break cause,
         }
     };
@@ -159,11 +173,10 @@ async fn lead(
 
 /// Takes the result of the oldest proposal, and if that changed something, when it was made.
 /// Safe to cancel.
-async fn oldest(
-    in_flight: &mut VecDeque<(Pending, Option<Instant>)>,
-) -> Result<Option<Instant>, StoreError> {
-    let Some((proposal, planned)) = in_flight.front_mut() else { return pending().await };
-    let result = proposal.await.map(|()| *planned);
+async fn oldest(in_flight: &mut VecDeque<Proposed>) -> Result<Option<Instant>, StoreError> {
+    let Some(proposed) = in_flight.front_mut() else { return pending().await };
+    let planned = (proposed.changes > 0).then_some(proposed.at);
+    let result = (&mut proposed.pending).await.map(|()| planned);
     in_flight.pop_front();
     result
 }

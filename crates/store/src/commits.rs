@@ -11,6 +11,8 @@ use tokio::sync::{
     watch,
 };
 
+use crate::foresight::Foresight;
+
 /// Commits kept for the slowest reader. Each holds a version of the state in memory.
 const BACKLOG_MAX: usize = 64;
 
@@ -25,16 +27,29 @@ pub struct Commit {
 pub(crate) struct Feed {
     latest: watch::Sender<State>,
     commits: broadcast::Sender<Commit>,
+    pub foresight: Foresight,
 }
 
 impl Feed {
     pub fn new() -> Self {
-        Self { latest: watch::Sender::default(), commits: broadcast::Sender::new(BACKLOG_MAX) }
+        Self {
+            latest: watch::Sender::default(),
+            commits: broadcast::Sender::new(BACKLOG_MAX),
+            foresight: Foresight::default(),
+        }
     }
 
     pub fn publish(&self, state: &State, changes: Option<Arc<[Change]>>) {
-        if state.sequence() > self.latest.borrow().sequence() {
-            self.latest.send_replace(state.clone());
+        // The old state is freed after the lock, for which every call to a manager waits.
+        let mut other = state.clone();
+        let is_news = self.latest.send_if_modified(|latest| {
+            let is_news = other.sequence() > latest.sequence();
+            if is_news {
+                std::mem::swap(latest, &mut other);
+            }
+            is_news
+        });
+        if is_news {
             // It is no error that nobody is watching.
             let _ = self.commits.send(Commit { state: state.clone(), changes });
         }

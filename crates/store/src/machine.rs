@@ -23,6 +23,9 @@ use crate::{
     snapshot::Contents,
 };
 
+/// A larger entry is applied off the threads that heartbeats run on.
+const CHANGES_IN_PLACE_MAX: usize = 128;
+
 /// The result of the log up to an entry.
 #[derive(Clone, Default)]
 pub(crate) struct Image {
@@ -44,6 +47,10 @@ pub enum Verdict {
 
 impl Image {
     pub fn apply(&mut self, entry: &Entry) -> Verdict {
+        self.apply_foreseen(entry, None)
+    }
+
+    fn apply_foreseen(&mut self, entry: &Entry, result: Option<State>) -> Verdict {
         self.applied = Some(entry.log_id);
         match &entry.payload {
             EntryPayload::Blank => {}
@@ -52,7 +59,14 @@ impl Image {
             }
             EntryPayload::Normal(proposal) => {
                 let term = Term(entry.log_id.leader_id.term);
-                return proposal.apply(term, &mut self.state, &mut self.spent);
+                let Some(result) = result else {
+                    return proposal.apply(term, &mut self.state, &mut self.spent);
+                };
+                let verdict = proposal.judge(term, &self.state, &mut self.spent);
+                if verdict == Verdict::Applied {
+                    self.state = result;
+                }
+                return verdict;
             }
         }
         Verdict::Applied
@@ -62,6 +76,14 @@ impl Image {
 impl Proposal {
     /// Applies it as an entry of `term`. `spent` is the last term that planned on a wrong state.
     pub fn apply(&self, term: Term, state: &mut State, spent: &mut Option<Term>) -> Verdict {
+        let verdict = self.judge(term, state, spent);
+        if verdict == Verdict::Applied {
+            self.changes.iter().for_each(|change| state.apply(change));
+        }
+        verdict
+    }
+
+    fn judge(&self, term: Term, state: &State, spent: &mut Option<Term>) -> Verdict {
         if self.term != term {
             return Verdict::OtherTerm;
         }
@@ -69,7 +91,6 @@ impl Proposal {
             *spent = Some(term);
             return Verdict::OtherState;
         }
-        self.changes.iter().for_each(|change| state.apply(change));
         Verdict::Applied
     }
 }
@@ -89,6 +110,26 @@ impl Machine {
     pub fn image(&self) -> watch::Receiver<Image> {
         self.image.subscribe()
     }
+
+    async fn take(&self, entry: Entry) -> io::Result<Verdict> {
+        let changes = match &entry.payload {
+            EntryPayload::Normal(proposal) => Some(proposal.changes.clone()),
+            EntryPayload::Blank | EntryPayload::Membership(_) => None,
+        };
+        let is_large = changes.as_ref().is_some_and(|it| it.len() > CHANGES_IN_PLACE_MAX);
+        let (current, feed) = (self.image.clone(), self.feed.clone());
+        let work = move || {
+            let mut image = current.borrow().clone();
+            let result = changes.as_ref().and_then(|changes| feed.foresight.take(changes));
+            let verdict = image.apply_foreseen(&entry, result);
+            if verdict == Verdict::Applied && changes.is_some() {
+                feed.publish(&image.state, changes);
+            }
+            current.send_replace(image);
+            verdict
+        };
+        if is_large { self.disk.run(|_| Ok(work())).await } else { Ok(work()) }
+    }
 }
 
 impl RaftStateMachine<Types> for Machine {
@@ -105,14 +146,7 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, proposer)) = entries.try_next().await? {
-            let mut verdict = Verdict::Applied;
-            self.image.send_modify(|image| {
-                verdict = image.apply(&entry);
-                if let (Verdict::Applied, EntryPayload::Normal(proposal)) = (verdict, entry.payload)
-                {
-                    self.feed.publish(&image.state, Some(proposal.changes));
-                }
-            });
+            let verdict = self.take(entry).await?;
             if let Some(proposer) = proposer {
                 if verdict == Verdict::OtherState {
                     // Our own term is spent, and starting again begins another.

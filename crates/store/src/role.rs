@@ -19,6 +19,7 @@ use tokio::{sync::watch, time::sleep};
 use crate::{
     StoreError, Term,
     group::Running,
+    hesitation::Hesitation,
     message::{Answer, Message},
     raft::{self, LogId, Metrics},
 };
@@ -117,6 +118,7 @@ impl Running {
 
         let mut server = raft.server_metrics();
         let (mut in_touch, mut ticking) = (Instant::now(), false);
+        let mut hesitation = Hesitation::default();
         loop {
             server.borrow_and_update();
             let metrics = raft::metrics(raft);
@@ -138,12 +140,18 @@ impl Running {
             if leads || !will_lead {
                 opened.send_if_modified(|opened| !std::mem::replace(opened, true));
             }
+            let due = Instant::now() + LOOK_PERIOD;
+            raft.runtime_config().elect(!hesitation.holds_back(
+                metrics.current_term,
+                in_touch,
+                Instant::now(),
+            ));
             tokio::select! {
                 changed = server.changed() => if changed.is_err() {
                     let fatal = raft.is_initialized().await.err();
                     return Err(fatal.map_or(StoreError::Closed, StoreError::internal));
                 },
-                () = sleep(LOOK_PERIOD), if !(idle && leads) => {}
+                () = sleep(LOOK_PERIOD), if !(idle && leads) => hesitation.woke(due, Instant::now()),
             }
         }
     }

@@ -149,6 +149,19 @@ impl Store {
         }
     }
 
+    /// As [`propose`](Self::propose), by one who has applied the changes already. `result`
+    /// must be just what they make of the state that they were planned on.
+    pub async fn propose_foreseen(
+        &self,
+        proposal: Proposal,
+        result: State,
+    ) -> Result<Pending, StoreError> {
+        if matches!(self.home, Home::Embedded(_)) && !proposal.changes.is_empty() {
+            self.feed.foresight.note(&proposal.changes, result);
+        }
+        self.propose(proposal).await
+    }
+
     /// On any member, the state with every commit made before the call. Waits out an election.
     pub async fn read(&self) -> Result<State, StoreError> {
         let deadline = Instant::now() + READ_DEADLINE;

@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     io,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
@@ -18,7 +18,7 @@ use muster_pki::JoinToken;
 use nix::sys::socket::sockopt::TcpMaxSeg;
 use tokio::{
     net::{TcpSocket, TcpStream, lookup_host},
-    sync::mpsc,
+    sync::{mpsc, oneshot},
     time::{Instant, timeout, timeout_at},
 };
 use tokio_rustls::TlsConnector;
@@ -26,16 +26,17 @@ use tokio_rustls::TlsConnector;
 use crate::{
     Access, Call, Lane, Receiver, Sender, Tls, WireError,
     call::{VERSION, VERSION_HEADER},
+    crowd,
     server::Roots,
     stream::{Body, Ending, body, message},
-    tls::{self, Dialer, now},
+    tls::{self, Dialer, Pings, now},
 };
 
 /// For the name, TCP and TLS together. It allows for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// For a stream to be taken, and for the roots to be fetched.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection that has started no call for this long leaves the pool.
+/// A connection that has started no call for this long leaves the pool, within as long again.
 const IDLE_MAX: Duration = Duration::from_secs(300);
 
 /// Every IPv4 path takes TCP segments of this size.
@@ -72,8 +73,20 @@ impl Target {
 #[derive(Clone)]
 pub struct Client {
     source: Source,
-    pool: Arc<Mutex<HashMap<(Target, Lane), Entry>>>,
+    pool: Arc<Pool>,
+    manner: Manner,
+}
+
+type Pool = Mutex<HashMap<(Target, Lane), Entry>>;
+
+#[derive(Clone, Copy)]
+struct Manner {
     small_segments: bool,
+    pings: Pings,
+}
+
+impl Manner {
+    const USUAL: Self = Self { small_segments: false, pings: Pings::BRISK };
 }
 
 #[derive(Clone)]
@@ -87,6 +100,7 @@ struct Entry {
     used: Instant,
     /// Locked while connecting, so that callers share one attempt.
     connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
+    _listed: oneshot::Sender<()>,
 }
 
 struct Connection {
@@ -97,12 +111,25 @@ struct Connection {
 
 impl Client {
     pub fn new(tls: Tls) -> Self {
-        Self { source: Source::Node(tls), pool: Arc::default(), small_segments: false }
+        Self { source: Source::Node(tls), pool: Arc::default(), manner: Manner::USUAL }
     }
 
     /// One with new connections of its own, which also work on a path that loses large packets.
     pub fn for_probing(&self) -> Self {
-        Self { source: self.source.clone(), pool: Arc::default(), small_segments: true }
+        let manner = Manner { small_segments: true, ..Manner::USUAL };
+        Self { source: self.source.clone(), pool: Arc::default(), manner }
+    }
+
+    /// One with new connections of its own, which cost next to nothing while they are idle. The
+    /// price is that it takes a minute to notice a dead one, so its calls must notice silence.
+    pub fn quiet(&self) -> Self {
+        let manner = Manner { pings: Pings::RARE, ..Manner::USUAL };
+        Self { source: self.source.clone(), pool: Arc::default(), manner }
+    }
+
+    /// Has the next call to `target` make a new connection. Open calls go on.
+    pub fn forget(&self, target: &Target) {
+        lock(&self.pool).retain(|(known, _), _| known != target);
     }
 
     /// A client for a node that has only a token. It fetches the root that the token
@@ -112,7 +139,7 @@ impl Client {
         let dialer = |roots| Dialer::new(None, roots, None).map_err(|e| target.unreachable(e));
         let fetch = async {
             let (mut unverified, ()) =
-                dial(&*dialer(Vec::new())?, &target, false, |_| Ok(())).await?;
+                dial(&*dialer(Vec::new())?, &target, Manner::USUAL, |_| Ok(())).await?;
             let response = unverified.send_request(request::<Roots>(only::<Roots>(&())?)?).await;
             let body = response.map_err(|error| WireError::broken(&error))?.into_body();
             Receiver::<Vec<Payload>>::new(body, Access::Anyone.bytes_max(), None).one().await
@@ -124,7 +151,7 @@ impl Client {
             return Err(WireError::WrongToken { address: target.address });
         }
         let source = Source::Joining(dialer(roots)?);
-        Ok(Self { source, pool: Arc::default(), small_segments: false })
+        Ok(Self { source, pool: Arc::default(), manner: Manner::USUAL })
     }
 
     /// One request and one reply, connecting included, `within` the given time.
@@ -200,13 +227,13 @@ impl Client {
         lane: Lane,
     ) -> Result<http2::SendRequest<Body>, WireError> {
         let slot = {
-            let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
-            let (key, used) = ((target.clone(), lane), Instant::now());
-            if !pool.contains_key(&key) {
-                pool.retain(|_, entry| entry.used.elapsed() < IDLE_MAX);
-            }
-            let entry =
-                pool.entry(key).or_insert_with(|| Entry { used, connection: Arc::default() });
+            let mut pool = lock(&self.pool);
+            let used = Instant::now();
+            let entry = pool.entry((target.clone(), lane)).or_insert_with_key(|key| {
+                let (_listed, unlisted) = oneshot::channel();
+                tokio::spawn(expire(Arc::downgrade(&self.pool), key.clone(), unlisted));
+                Entry { used, connection: Arc::default(), _listed }
+            });
             entry.used = used;
             entry.connection.clone()
         };
@@ -224,7 +251,7 @@ impl Client {
         if let Some(open) = &*slot {
             return Ok(open.sender.clone());
         }
-        let (sender, peer_expires) = dial(&dialer, target, self.small_segments, |chain| {
+        let dialling = dial(&dialer, target, self.manner, |chain| {
             let address = target.address.clone();
             let peer = match dialer.verify(chain, now()) {
                 Ok(peer) => peer,
@@ -239,10 +266,26 @@ impl Client {
                 _ if peer.subject.role == Role::Manager => Ok(peer.expires),
                 _ => Err(WireError::NotManager { address }),
             }
-        })
-        .await?;
+        });
+        let (sender, peer_expires) = crowd::from_home(Box::pin(dialling)).await?;
         *slot = Some(Connection { sender: sender.clone(), dialer, peer_expires });
         Ok(sender)
+    }
+}
+
+fn lock(pool: &Pool) -> MutexGuard<'_, HashMap<(Target, Lane), Entry>> {
+    pool.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Takes an entry out of the pool once it is idle, since its pings cost both ends.
+async fn expire(pool: Weak<Pool>, key: (Target, Lane), mut unlisted: oneshot::Receiver<()>) {
+    while timeout(IDLE_MAX, &mut unlisted).await.is_err()
+        && let Some(pool) = pool.upgrade()
+    {
+        let mut pool = lock(&pool);
+        if pool.get(&key).is_some_and(|entry| entry.used.elapsed() >= IDLE_MAX) {
+            pool.remove(&key);
+        }
     }
 }
 
@@ -262,7 +305,7 @@ fn request<C: Call>(body: Body) -> Result<Request<Body>, WireError> {
 async fn dial<T>(
     dialer: &Dialer,
     target: &Target,
-    small_segments: bool,
+    Manner { small_segments, pings }: Manner,
     judge: impl FnOnce(&[Payload]) -> Result<T, WireError>,
 ) -> Result<(http2::SendRequest<Body>, T), WireError> {
     let secure = async {
@@ -271,14 +314,16 @@ async fn dial<T>(
             false => TcpStream::connect(&target.address).await?,
         };
         tcp.set_nodelay(true)?;
-        TlsConnector::from(dialer.config.clone()).connect(tcp.peer_addr()?.ip().into(), tcp).await
+        let connector = TlsConnector::from(dialer.config.clone());
+        let name = tcp.peer_addr()?.ip().into();
+        connector.with_alpn(vec![pings.protocol.into()]).connect(name, tcp).await
     };
     let stream = secure.await.map_err(|error| target.unreachable(error))?;
     let verdict = judge(&tls::peer_chain(stream.get_ref().1))?;
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
-        .keep_alive_interval(tls::PING_INTERVAL)
-        .keep_alive_timeout(tls::PING_TIMEOUT)
+        .keep_alive_interval(pings.interval)
+        .keep_alive_timeout(pings.timeout)
         .keep_alive_while_idle(true)
         .initial_stream_window_size(tls::STREAM_WINDOW_BYTES)
         .initial_connection_window_size(tls::CONNECTION_WINDOW_BYTES)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, ordmap, ordset};
 use muster_model::{
-    assignment::{AssignedTask, Assignment, Backend, Endpoint},
+    assignment::{AssignedTask, Assignment, Endpoint},
     content::Content,
     id::{ContentId, NetworkId, NodeId, ServiceId, TaskId},
     image::RegistryLogin,
@@ -17,6 +17,8 @@ use muster_model::{
     signers::Signers,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::packed::Changes;
 
 /// Sets one entry, or removes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,7 +33,7 @@ pub enum Edit {
     Network(NetworkId, Option<Arc<Network>>),
     /// Leaves the endpoint's backends as they are.
     Endpoint(ServiceId, Option<Arc<Endpoint>>),
-    Backend(ServiceId, TaskId, Option<Backend>),
+    Backends(ServiceId, Changes),
     Peer(NodeId, Option<Peer>),
     NetworkKey(Option<NetworkKey>),
     Signers(Arc<Signers>),
@@ -66,21 +68,25 @@ pub(crate) fn edits(old: &Assignment, new: &Assignment) -> Vec<Edit> {
     edits.extend((old.signers != *signers).then(|| Edit::Signers(signers.clone())));
     for (service, new) in changed(&old.endpoints, endpoints) {
         let old = old.endpoints.get(&service);
-        let bare = |endpoint: &Arc<Endpoint>| {
-            Arc::new(Endpoint { backends: OrdMap::new(), ..Endpoint::clone(endpoint) })
-        };
-        let head = new.as_ref().map(bare);
-        if old.map(bare) != head {
-            edits.push(Edit::Endpoint(service, head));
+        if old.map(|old| head(old)) != new.as_deref().map(head) {
+            let bare =
+                |new: &Endpoint| Arc::new(Endpoint { backends: OrdMap::new(), ..new.clone() });
+            edits.push(Edit::Endpoint(service, new.as_deref().map(bare)));
         }
         if let Some(new) = new {
-            let old = old.map(|old| old.backends.clone()).unwrap_or_default();
-            edits.extend(
-                changed(&old, &new.backends).map(|(id, new)| Edit::Backend(service, id, new)),
-            );
+            let none = OrdMap::new();
+            let parts = Changes::between(old.map_or(&none, |old| &old.backends), &new.backends);
+            edits.extend(parts.into_iter().map(|part| Edit::Backends(service, part)));
         }
     }
     edits
+}
+
+/// All of an endpoint but its backends.
+fn head(endpoint: &Endpoint) -> impl PartialEq {
+    let Endpoint { name, mode, balancing, aliases, addresses, ports, named_ports, backends: _ } =
+        endpoint;
+    (name, mode, balancing, aliases, addresses, ports, named_ports)
 }
 
 fn changed<K: Ord + Copy, V: Clone + PartialEq>(
@@ -124,8 +130,8 @@ impl Edit {
                 }
                 set(&mut to.endpoints, id, endpoint);
             }
-            Self::Backend(service, id, backend) => {
-                set(&mut Arc::make_mut(to.endpoints.get_mut(&service)?).backends, id, backend);
+            Self::Backends(service, changes) => {
+                changes.apply(&mut Arc::make_mut(to.endpoints.get_mut(&service)?).backends)?;
             }
         }
         Some(())
@@ -141,7 +147,12 @@ fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V
 
 #[cfg(test)]
 mod tests {
-    use muster_model::{assignment::BackendRole, codec, task::Slot};
+    use muster_model::{
+        assignment::{Backend, BackendRole},
+        codec,
+        network::Address,
+        task::Slot,
+    };
     use proptest::prelude::*;
     use serde_json::{from_value, json};
 
@@ -194,13 +205,14 @@ mod tests {
                 to.signers = n.map(|n| from_value(signers(n)).unwrap()).unwrap_or_default();
             }
             _ => {
+                let address = Address { network, ip: [10, 0, 0, key as u8].into() };
                 let backend = n.map(|n| Backend {
-                    slot: Slot::Number(n),
-                    node: NodeId::from_bits(1),
-                    addresses: Vec::new(),
-                    entrance: None,
-                    role: BackendRole::Serving,
-                    hostname: None,
+                    slot: Slot::Number(n / 3),
+                    node: NodeId::from_bits(u128::MAX - key),
+                    addresses: vec![address],
+                    entrance: (n == 3).then_some(address),
+                    role: if n == 1 { BackendRole::Serving } else { BackendRole::NotReady },
+                    hostname: (n == 3).then(|| "host".into()),
                 });
                 if let Some(endpoint) = to.endpoints.get_mut(&service) {
                     set(&mut Arc::make_mut(endpoint).backends, task, backend);

@@ -6,8 +6,10 @@
 
 mod call;
 mod client;
+mod crowd;
 mod difference;
 mod listen;
+mod packed;
 mod pump;
 mod server;
 mod session;

@@ -7,21 +7,31 @@ use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper::{Response, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use muster_model::node::Role;
+use nix::sys::socket::{Backlog, listen};
 use tokio::{
     net::{TcpListener, TcpStream},
+    runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
-use crate::{Server, server::Caller, tls};
+use crate::{
+    Server,
+    crowd::{self, Crowd},
+    server::Caller,
+    tls::{self, Pings},
+};
 
 /// Further connections wait in the kernel's backlog.
 const HANDSHAKES_MAX: usize = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Three lanes for each of 5,000 nodes. Further connections are closed.
-const NODE_CONNECTIONS_MAX: usize = 15_000;
+/// Three for each node of the largest cluster. Further connections are closed.
+const NODE_CONNECTIONS_MAX: usize = 50_000;
+/// Fewer connections than this are not worth a thread.
+const CROWD_MIN: usize = 64;
 const STRANGER_CONNECTIONS_MAX: usize = 256;
 const STRANGER_STREAMS_MAX: u32 = 4;
 const STRANGER_WINDOW_BYTES: u32 = 64 << 10;
@@ -38,6 +48,11 @@ struct Places {
 impl Server {
     /// Serves until the future is dropped, which closes every connection.
     pub async fn serve(self, listener: TcpListener) {
+        // The usual backlog is 128, and a new leader is called by every node.
+        if let Err(error) = listen(&listener, Backlog::MAXCONN) {
+            tracing::debug!(%error, "cannot lengthen the backlog");
+        }
+        let mut crowd = None;
         let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
         let places = Arc::new(Places {
             nodes: Semaphore::new(NODE_CONNECTIONS_MAX),
@@ -48,12 +63,18 @@ impl Server {
             match listener.accept().await {
                 Ok((tcp, address)) => {
                     let (server, places) = (self.clone(), places.clone());
-                    connections.spawn(async move {
-                        if let Err(error) = server.converse(tcp, address, handshake, &places).await
-                        {
+                    if crowd.is_none() && connections.len() >= CROWD_MIN {
+                        // Without it they are served here, and it is tried again.
+                        crowd = Crowd::start().ok();
+                    }
+                    let runtime =
+                        crowd.as_ref().map_or_else(Handle::current, |it| it.handle.clone());
+                    let task = async move {
+                        if let Err(error) = server.take(tcp, address, handshake, &places).await {
                             tracing::debug!(%address, %error, "a connection ended");
                         }
-                    });
+                    };
+                    connections.spawn_on(task, &runtime);
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -64,7 +85,7 @@ impl Server {
         }
     }
 
-    async fn converse(
+    async fn take(
         self,
         tcp: TcpStream,
         address: SocketAddr,
@@ -72,28 +93,45 @@ impl Server {
         places: &Places,
     ) -> io::Result<()> {
         tcp.set_nodelay(true)?;
+        // It was accepted on another runtime, if this is the crowd's.
+        let tcp = TcpStream::from_std(tcp.into_std()?)?;
         let acceptor = TlsAcceptor::from(self.tls.current().server.clone());
-        let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await??;
+        let mut stream = timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(tcp))).await??;
         let caller = Caller::new(address, tls::peer_chain(stream.get_ref().1));
-        let known = caller.certified(&self.tls, tls::now()).is_ok();
-        let (room, streams, window) = if known {
-            (&places.nodes, tls::STREAMS_MAX, tls::STREAM_WINDOW_BYTES)
-        } else {
-            (&places.strangers, STRANGER_STREAMS_MAX, STRANGER_WINDOW_BYTES)
-        };
-        let Ok(_place) = room.try_acquire() else {
+        let role = caller.certified(&self.tls, tls::now()).ok().map(|it| it.subject.role);
+        let known = role.is_some();
+        let Ok(_place) = if known { &places.nodes } else { &places.strangers }.try_acquire() else {
             tracing::warn!(%address, known, "too many connections: closing a new one");
             return Ok(());
         };
         drop(handshake);
 
+        let Some(home) = crowd::home().filter(|_| role == Some(Role::Manager)) else {
+            return Box::pin(self.converse(stream, caller, known)).await;
+        };
+        crowd::hand_over(stream.get_mut().0, &home)?;
+        let mut task = JoinSet::new();
+        task.spawn_on(self.converse(stream, caller, known), &home);
+        task.join_next().await.transpose()?.unwrap_or(Ok(()))
+    }
+
+    async fn converse(
+        self,
+        stream: TlsStream<TcpStream>,
+        caller: Arc<Caller>,
+        known: bool,
+    ) -> io::Result<()> {
+        let (streams, window, pings) = match known {
+            true => (tls::STREAMS_MAX, tls::STREAM_WINDOW_BYTES, Pings::agreed(stream.get_ref().1)),
+            false => (STRANGER_STREAMS_MAX, STRANGER_WINDOW_BYTES, Pings::BRISK),
+        };
         let service = service_fn(move |request| {
             std::future::ready(Ok::<_, Infallible>(Response::new(self.answer(&caller, request))))
         });
         let connection = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .keep_alive_interval(tls::PING_INTERVAL)
-            .keep_alive_timeout(tls::PING_TIMEOUT)
+            .keep_alive_interval(pings.interval)
+            .keep_alive_timeout(pings.timeout)
             .max_concurrent_streams(streams)
             .initial_stream_window_size(window)
             .initial_connection_window_size(streams * window)

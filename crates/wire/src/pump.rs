@@ -1,13 +1,13 @@
 //! Carries an agent's session over a call that streams [`Up`] and [`Down`].
 //!
 //! Invariant: the agent sees an assignment only when all of it has arrived, and hears
-//! that reports are stored only when they are. Heartbeats wait for neither.
+//! that reports are stored only when they are. Heartbeats wait for neither. Either end gives
+//! the other up after a few periods of silence, so the manager sends a note in each.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
 use muster_model::{
     assignment::{Assignment, Generation, Grant, Standing, TaskReport},
-    codec,
     time::Span,
 };
 use serde::{Deserialize, Serialize};
@@ -18,10 +18,15 @@ use crate::{
     difference::{Edit, edits},
 };
 
-/// A part is sent once it holds this much.
-const PART_BYTES: usize = 256 << 10;
 const REPORTS_PER_MESSAGE_MAX: usize = 1024;
 const HEARTBEAT_PERIOD_MIN: Duration = Duration::from_millis(10);
+const HEARTBEAT_PERIOD_MAX: Duration = Duration::from_secs(60);
+
+/// For how long the other end may be silent: 6 s where heartbeats come each second.
+fn patience(period: Duration) -> Duration {
+    let second = Duration::from_secs(1);
+    3 * (period.clamp(second, HEARTBEAT_PERIOD_MAX) + second)
+}
 
 /// From the agent. Before the pumps start, the two ends may exchange notes by hand.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,7 +46,7 @@ pub enum Down<N> {
     Note(N),
     HeartbeatPeriod(Span),
     /// A session's first edits apply to an empty assignment.
-    Edits(Vec<Edit>),
+    Edit(Edit),
     /// The edits so far make a whole assignment.
     Complete(Generation),
     Stored,
@@ -66,8 +71,11 @@ pub async fn pump_to_agent<U: Message, D: Message>(
     let (reporter, declare, grants) =
         (agent.reporter(), agent.declare.clone(), agent.grants.clone());
     let (batches, mut unstored) = mpsc::channel(1);
+    let period = heartbeat_period.clone();
     let receive = async {
-        while let Some(message) = from.next().await? {
+        loop {
+            from.patience = Some(patience(period.borrow().duration()));
+            let Some(message) = from.next().await? else { return Ok(()) };
             match message {
                 Up::Note(note) => _ = notes.incoming.send(note).await,
                 Up::Standing(standing) => _ = declare.send_replace(standing),
@@ -75,7 +83,6 @@ pub async fn pump_to_agent<U: Message, D: Message>(
                 Up::Reports(reports) => batches.try_send(reports).map_err(|_| out_of_turn())?,
             }
         }
-        Ok(())
     };
     let store = async {
         while let Some(reports) = unstored.recv().await
@@ -88,8 +95,10 @@ pub async fn pump_to_agent<U: Message, D: Message>(
     let assign = async {
         let mut sent = Arc::default();
         while let Ok(next) = agent.next_assignment().await {
-            send_difference(&to, &sent, &next).await?;
+            let edits = edits(&sent, &next).into_iter().map(Down::Edit);
+            let complete = Down::Complete(next.generation);
             sent = next;
+            to.send_all(edits.chain([complete])).await?;
         }
         Ok(())
     };
@@ -113,29 +122,30 @@ pub async fn pump_to_agent<U: Message, D: Message>(
 }
 
 /// The agent's side: plays `manager` for the remote one, until either ends the session.
+/// It keeps in `pace` the period of heartbeats that the manager asks for.
 pub async fn pump_to_manager<U: Message, D: Message>(
     manager: ManagerEnd,
     mut from: Receiver<Down<D>>,
     to: Sender<Up<U>>,
     notes: Notes<U, D>,
+    pace: &watch::Sender<Duration>,
 ) -> Result<(), WireError> {
     let ManagerEnd { assign, mut deliveries, standing, grant } = manager;
     let (confirm, mut confirmations) = mpsc::channel(1);
-    let (pace, mut period) = watch::channel(Duration::MAX);
+    let mut period = pace.subscribe();
     let receive = async {
         let mut draft = Assignment::default();
+        from.patience = Some(patience(*pace.borrow()));
         while let Some(message) = from.next().await? {
             match message {
                 Down::Note(note) => _ = notes.incoming.send(note).await,
                 Down::HeartbeatPeriod(period) => {
-                    pace.send_replace(period.duration().max(HEARTBEAT_PERIOD_MIN));
+                    let period =
+                        period.duration().clamp(HEARTBEAT_PERIOD_MIN, HEARTBEAT_PERIOD_MAX);
+                    from.patience = Some(patience(period));
+                    pace.send_replace(period);
                 }
-                Down::Edits(edits) => {
-                    edits
-                        .into_iter()
-                        .try_for_each(|e| e.apply(&mut draft))
-                        .ok_or_else(out_of_turn)?;
-                }
+                Down::Edit(edit) => edit.apply(&mut draft).ok_or_else(out_of_turn)?,
                 Down::Complete(generation) => {
                     draft.generation = generation;
                     assign.send_replace(Some(Arc::new(draft.clone())));
@@ -181,24 +191,6 @@ pub async fn pump_to_manager<U: Message, D: Message>(
         outcome = send => outcome,
         () = assign.closed() => Ok(()),
     }
-}
-
-async fn send_difference<D: Message>(
-    to: &Sender<Down<D>>,
-    old: &Assignment,
-    new: &Assignment,
-) -> Result<(), WireError> {
-    let (mut part, mut bytes) = (Vec::new(), 0);
-    let mut edits = edits(old, new).into_iter();
-    while let Some(edit) = edits.next() {
-        bytes += codec::encode(&edit).map_or(0, |encoded| encoded.len());
-        part.push(edit);
-        if bytes >= PART_BYTES || edits.as_slice().is_empty() {
-            to.send(&Down::Edits(std::mem::take(&mut part))).await?;
-            bytes = 0;
-        }
-    }
-    to.send(&Down::Complete(new.generation)).await
 }
 
 /// Returns only if sending fails: a session outlives its notes.

@@ -3,7 +3,7 @@
 //! Invariant: a stream ends well only with an explicit ending, so one that is cut
 //! short is never taken for complete. A sender waits while its peer does not read.
 
-use std::{convert::Infallible, marker::PhantomData};
+use std::{convert::Infallible, marker::PhantomData, mem, time::Duration};
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, stream::BoxStream};
@@ -11,13 +11,19 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use muster_model::codec;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 
 use crate::{Message, Refusal, WireError};
 
 const MESSAGE: u8 = 0;
 const ENDING: u8 = 1;
 const HEAD_BYTES: usize = 5;
+
+/// Messages that are sent together leave once they add up to this.
+const BUNDLE_BYTES: usize = 64 << 10;
 
 pub(crate) type Body = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
 
@@ -46,10 +52,18 @@ pub(crate) fn message(value: &impl Serialize, bytes_max: usize) -> Result<Bytes,
 }
 
 fn frame(kind: u8, value: &impl Serialize, bytes_max: usize) -> Result<Bytes, WireError> {
-    let mut bytes = codec::encode(value).map_err(|e| WireError::Unsendable(e.to_string()))?;
-    let length = bounded(bytes.len(), bytes_max).map_err(WireError::Unsendable)? as u32;
-    bytes.splice(..0, [kind].into_iter().chain(length.to_be_bytes()));
-    Ok(bytes.into())
+    let mut bytes = Vec::new();
+    append(&mut bytes, kind, value, bytes_max).map(|()| bytes.into())
+}
+
+fn append(to: &mut Vec<u8>, kind: u8, value: &impl Serialize, max: usize) -> Result<(), WireError> {
+    let encoded = codec::encode(value).map_err(|e| WireError::Unsendable(e.to_string()))?;
+    let length = bounded(encoded.len(), max).map_err(WireError::Unsendable)? as u32;
+    to.reserve(HEAD_BYTES + encoded.len());
+    to.push(kind);
+    to.extend(length.to_be_bytes());
+    to.extend(encoded);
+    Ok(())
 }
 
 fn bounded(length: usize, bytes_max: usize) -> Result<usize, String> {
@@ -75,6 +89,19 @@ impl<T: Message> Sender<T> {
         self.frames.send(message(value, self.bytes_max)?).await.map_err(|_| WireError::ended())
     }
 
+    /// As [`send`](Self::send) for each, in fewer packets. Others' messages may come in between.
+    pub(crate) async fn send_all(&self, values: impl Iterator<Item = T>) -> Result<(), WireError> {
+        let (mut values, mut bundle) = (values.peekable(), Vec::new());
+        while let Some(value) = values.next() {
+            append(&mut bundle, MESSAGE, &value, self.bytes_max)?;
+            if bundle.len() >= BUNDLE_BYTES || values.peek().is_none() {
+                let sent = self.frames.send(mem::take(&mut bundle).into()).await;
+                sent.map_err(|_| WireError::ended())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Tells the peer that it has everything; dropping the sender tells it that it has not.
     /// A handler need only return.
     pub async fn finish(self) -> Result<(), WireError> {
@@ -89,13 +116,23 @@ pub struct Receiver<T> {
     /// On a server: closes with the call, wherever its handler has moved the receiver.
     call: Option<watch::Receiver<()>>,
     complete: bool,
+    /// For how long not a byte may arrive.
+    pub(crate) patience: Option<Duration>,
     message: PhantomData<fn() -> T>,
 }
 
 impl<T: Message> Receiver<T> {
     pub(crate) fn new(body: Incoming, bytes_max: usize, call: Option<watch::Receiver<()>>) -> Self {
         let buffer = BytesMut::new();
-        Self { body, buffer, bytes_max, call, complete: false, message: PhantomData }
+        Self {
+            body,
+            buffer,
+            bytes_max,
+            call,
+            complete: false,
+            patience: None,
+            message: PhantomData,
+        }
     }
 
     /// The next message, or `None` once the peer has sent all. Safe to cancel.
@@ -147,7 +184,14 @@ impl<T: Message> Receiver<T> {
                     return Ok((kind, bytes));
                 }
             }
-            let frame = self.body.frame().await.ok_or_else(WireError::ended)?;
+            let frame = match self.patience {
+                None => self.body.frame().await,
+                Some(patience) => {
+                    let frame = timeout(patience, self.body.frame()).await;
+                    frame.map_err(|_| WireError::TimedOut(patience))?
+                }
+            };
+            let frame = frame.ok_or_else(WireError::ended)?;
             if let Some(data) = frame.map_err(|error| WireError::broken(&error))?.data_ref() {
                 self.buffer.extend_from_slice(data);
             }

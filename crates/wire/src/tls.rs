@@ -24,9 +24,31 @@ use rustls::{
     version::TLS13,
 };
 
-/// A silent peer is given up after the sum of the two.
-pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(2);
-pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(4);
+/// How both ends of a connection find out that the other has gone. The handshake agrees on it.
+#[derive(Clone, Copy)]
+pub(crate) struct Pings {
+    pub protocol: &'static [u8],
+    /// A silent peer is given up after the sum of the two.
+    pub interval: Duration,
+    pub timeout: Duration,
+}
+
+impl Pings {
+    pub const BRISK: Self =
+        Self { protocol: b"h2", interval: Duration::from_secs(2), timeout: Duration::from_secs(4) };
+
+    /// For calls that notice silence themselves. These only clear away what those leave behind.
+    pub const RARE: Self = Self {
+        protocol: b"h2-quiet",
+        interval: Duration::from_secs(30),
+        timeout: Duration::from_secs(30),
+    };
+
+    pub fn agreed(connection: &CommonState) -> Self {
+        let is_rare = connection.alpn_protocol() == Some(Self::RARE.protocol);
+        if is_rare { Self::RARE } else { Self::BRISK }
+    }
+}
 
 pub(crate) const STREAMS_MAX: u32 = 1024;
 pub(crate) const STREAM_WINDOW_BYTES: u32 = 512 << 10;
@@ -78,7 +100,7 @@ impl Current {
                 .with_protocol_versions(&[&TLS13])?
                 .with_client_cert_verifier(possession)
                 .with_single_cert(chain, key)?;
-            server.alpn_protocols = vec![b"h2".to_vec()];
+            server.alpn_protocols = [Pings::BRISK, Pings::RARE].map(|it| it.protocol.into()).into();
             server.send_tls13_tickets = 0;
             Ok(Arc::new(Self { dialer, server: Arc::new(server) }))
         };
@@ -108,7 +130,6 @@ impl Dialer {
             Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
             None => builder.with_no_client_auth(),
         };
-        config.alpn_protocols = vec![b"h2".to_vec()];
         config.resumption = Resumption::disabled();
         Ok(Arc::new(Self { config: Arc::new(config), roots, cluster }))
     }

@@ -1,14 +1,16 @@
 //! Finds the leader.
 //!
 //! Invariant: only a manager's word that it leads itself counts. All are asked at once,
-//! so one that is dead, or that names a dead leader, delays nothing.
+//! so one that is dead, or that names a dead leader, delays nothing. Only in a large cluster, where
+//! the handshakes add up, does each get a moment before the next is asked.
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::atomic::Ordering, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use muster_model::id::NodeId;
-use muster_wire::{Expect, Target, WireError};
-use tokio::time::{Instant, timeout_at};
+use muster_wire::{Client, Expect, Target, WireError};
+use rand::seq::SliceRandom;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Uplink;
 use crate::{
@@ -25,20 +27,22 @@ const STRAGGLER_DEADLINE: Duration = Duration::from_millis(500);
 
 pub(super) enum Found {
     Here(Manager),
-    At(NodeId, Target),
+    /// The client has a connection there.
+    At(NodeId, Target, Client),
 }
 
 impl Found {
     pub fn node(&self) -> NodeId {
         match self {
             Self::Here(manager) => manager.node,
-            Self::At(node, _) => *node,
+            Self::At(node, ..) => *node,
         }
     }
 }
 
 impl Uplink {
-    pub(super) async fn locate(&self) -> Result<Found, UplinkError> {
+    /// The manager at `except` is not asked.
+    pub(super) async fn locate(&self, except: Option<SocketAddr>) -> Result<Found, UplinkError> {
         let mut addresses: BTreeSet<_> = lock(&self.0.seeds).iter().copied().collect();
         addresses.extend(self.0.briefing.borrow().iter().flat_map(|briefing| briefing.addresses()));
         let (mut failure, mut at_home) = (UplinkError::NoAddress, None);
@@ -56,32 +60,49 @@ impl Uplink {
             });
         }
 
-        let ask = |address: SocketAddr| async move {
-            let target = Target::new(address, Expect::AnyManager);
+        let client = lock(&self.0.scout).get_or_insert_with(|| self.0.client.quiet()).clone();
+        let (client, target) = (&client, |address| Target::new(address, Expect::AnyManager));
+        let ask = |address: SocketAddr, after: Duration| async move {
+            if !after.is_zero() {
+                sleep(after).await;
+            }
             // It runs on if it is not waited for, so that a slow link has its connection next time.
-            let (client, to) = (self.0.client.clone(), target.clone());
-            let call = async move { client.call::<Locate>(&to, &(), ANSWER_DEADLINE).await };
-            (target, tokio::spawn(call).await.unwrap_or(Err(WireError::TimedOut(ANSWER_DEADLINE))))
+            let call = tokio::spawn(whereabouts(client.clone(), target(address)));
+            (address, call.await.unwrap_or(Err(WireError::TimedOut(ANSWER_DEADLINE))))
         };
-        let mut answers: FuturesUnordered<_> = addresses.iter().copied().map(ask).collect();
+        let (stagger, lead, mut named) = (self.spread() / 8, *lock(&self.0.lead), BTreeSet::new());
+        let mut order: Vec<_> =
+            addresses.iter().copied().filter(|it| Some(*it) != except).collect();
+        order.shuffle(&mut rand::rng());
+        order.sort_by_key(|address| Some(*address) != lead);
+        let asked =
+            order.into_iter().zip(0..).map(|(address, place)| ask(address, stagger * place));
+        let mut answers: FuturesUnordered<_> = asked.collect();
         // This node's own manager may be about to lead.
         let patience = if at_home.is_some() { STRAGGLER_DEADLINE } else { 2 * ANSWER_DEADLINE };
         let mut deadline = Instant::now() + patience;
-        while let Ok(Some((target, answer))) = timeout_at(deadline, answers.next()).await {
+        while let Ok(Some((address, answer))) = timeout_at(deadline, answers.next()).await {
             let error = match answer {
                 Ok(Ok(Whereabouts::Leading { node, epoch })) if self.is_current(epoch) => {
-                    return Ok(Found::At(node, target));
+                    *lock(&self.0.lead) = Some(address);
+                    return Ok(Found::At(node, target(address), client.clone()));
                 }
                 Ok(Ok(Whereabouts::Leading { .. })) => superseded(),
                 Ok(Ok(Whereabouts::Following(leader))) => {
-                    answers.extend(leader.address.filter(|it| addresses.insert(*it)).map(ask));
+                    let is_new = |address: &SocketAddr| match addresses.insert(*address) {
+                        true => true,
+                        // Its turn may not have come yet.
+                        false => !stagger.is_zero() && named.insert(*address),
+                    };
+                    let address = leader.address.filter(|it| Some(*it) != except).filter(is_new);
+                    answers.extend(address.map(|address| ask(address, Duration::ZERO)));
                     unreached()
                 }
                 Ok(Err(denial)) => denial.into(),
                 Err(error) => error.into(),
             };
             if matches!(error, UplinkError::Denied(_)) {
-                deadline = deadline.min(Instant::now() + STRAGGLER_DEADLINE);
+                deadline = deadline.min(Instant::now() + STRAGGLER_DEADLINE + 2 * stagger);
             }
             // An address may have passed to another cluster, so a manager of this one says more.
             failure = match (&failure, &error) {
@@ -98,6 +119,14 @@ impl Uplink {
     fn is_current(&self, epoch: u64) -> bool {
         self.0.epoch.fetch_max(epoch, Ordering::Relaxed) <= epoch
     }
+}
+
+async fn whereabouts(client: Client, of: Target) -> Result<Result<Whereabouts, Denial>, WireError> {
+    let answer = client.call::<Locate>(&of, &(), ANSWER_DEADLINE).await;
+    if matches!(answer, Err(WireError::TimedOut(_))) {
+        client.forget(&of);
+    }
+    answer
 }
 
 fn superseded() -> UplinkError {

@@ -23,7 +23,7 @@ use tokio::{
 
 use self::locate::Found;
 use crate::{
-    Briefing, Denial, Farewell, Manager, UplinkError, admission, calls::Renew,
+    Briefing, Denial, Farewell, Manager, UplinkError, admission, calls::Renew, heartbeat,
     join::ISSUE_DEADLINE, lock,
 };
 
@@ -52,6 +52,13 @@ pub struct Uplink(Arc<Shared>);
 
 struct Shared {
     client: Client,
+    /// Has the connections by which the leader is looked for, while it is. Kept for good, each
+    /// manager would hold one for every node.
+    scout: Mutex<Option<Client>>,
+    /// The address of the leader that was found last.
+    lead: Mutex<Option<SocketAddr>>,
+    /// Of heartbeats, as a leader last set it. It tells how large the cluster is.
+    period: watch::Sender<Duration>,
     seeds: Mutex<Vec<SocketAddr>>,
     credentials: watch::Receiver<Credentials>,
     description: watch::Receiver<NodeDescription>,
@@ -72,6 +79,9 @@ impl Uplink {
         let UplinkConfig { client, managers, credentials, description, local } = config;
         Self(Arc::new(Shared {
             client,
+            scout: Mutex::default(),
+            lead: Mutex::default(),
+            period: watch::Sender::new(heartbeat::PERIOD_MIN),
             seeds: Mutex::new(managers),
             credentials,
             description,
@@ -88,7 +98,16 @@ impl Uplink {
     /// Finds the leader, waiting out an election, and opens a session with it. Heartbeats
     /// and briefings flow for as long as the result is kept.
     pub async fn connect(&self) -> Result<AgentEnd, UplinkError> {
-        self.persist(|| async { self.open(self.locate().await?).await }).await
+        // A node that has found the next leader already has waited long enough.
+        if lock(&self.0.scout).is_none() {
+            sleep_part_of(self.spread()).await;
+        }
+        self.connect_now().await
+    }
+
+    async fn connect_now(&self) -> Result<AgentEnd, UplinkError> {
+        // Boxed, since it is large and its caller's task lasts.
+        self.persist(|| Box::pin(async { self.open(self.locate(None).await?).await })).await
     }
 
     /// The newest briefing of any session. The node acts on it: it trusts the roots, takes
@@ -110,10 +129,10 @@ impl Uplink {
     /// A certificate with the node's current role, on the strength of the one that it has.
     pub async fn renew(&self, request: &SigningRequest) -> Result<Issued, UplinkError> {
         let renewal = self.persist(|| async {
-            Ok(match self.locate().await? {
+            Ok(match self.locate(None).await? {
                 Found::Here(manager) => manager.renew(manager.node, request).await?,
-                Found::At(_, target) => {
-                    self.0.client.call::<Renew>(&target, request, ISSUE_DEADLINE).await??
+                Found::At(_, target, client) => {
+                    client.call::<Renew>(&target, request, ISSUE_DEADLINE).await??
                 }
             })
         });
@@ -134,7 +153,7 @@ impl Uplink {
         let (mut noted, mut sessions) = (self.0.noted.subscribe(), self.sessions());
         let alone = async {
             drop(sessions.wait_for(|open| *open == 0).await);
-            self.connect().await.map(drop)
+            self.connect_now().await.map(drop)
         };
         tokio::select! {
             () = async { drop(noted.wait_for(|noted| *noted == Some(farewell)).await) } => Ok(()),
@@ -173,7 +192,18 @@ impl Uplink {
             }
             // Nodes that lost one leader together must not come back together.
             sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+            sleep_part_of(self.spread() / 2).await;
             pause = PAUSE_MAX.min(pause * 2);
         }
+    }
+
+    fn spread(&self) -> Duration {
+        heartbeat::spread(*self.0.period.borrow()).min(PATIENCE)
+    }
+}
+
+async fn sleep_part_of(time: Duration) {
+    if !time.is_zero() {
+        sleep(time.mul_f64(rand::random())).await;
     }
 }

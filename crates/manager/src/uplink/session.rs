@@ -3,13 +3,13 @@
 //! Invariant: a leader that has gone quiet is left only for another, so a slow link
 //! does not cost the session, and a frozen leader does not hold it.
 
-use std::time::Duration;
+use std::net::SocketAddr;
 
 use futures_util::FutureExt;
 use muster_model::id::NodeId;
-use muster_wire::{AgentEnd, Down, Notes, Target, Up, WireError, pump_to_manager};
+use muster_wire::{AgentEnd, Client, Down, Notes, Target, Up, WireError, pump_to_manager};
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 
@@ -17,12 +17,10 @@ use super::{Uplink, locate::Found};
 use crate::{
     UplinkError,
     calls::{Hello, Notice, Session},
+    heartbeat, lock,
     manager::REQUEST_DEADLINE,
-    session::{HEARTBEAT, Opened},
+    session::Opened,
 };
-
-/// Half a period more than lies between pulses.
-const QUIET: Duration = Duration::from_millis(1500);
 
 /// Counts a session as open.
 struct Open(Uplink);
@@ -42,24 +40,32 @@ impl Uplink {
         changes.1.mark_unchanged();
         let (hello, node) = (self.hello(), leader.node());
         let farewell = hello.farewell;
+        let address = match &leader {
+            Found::Here(_) => None,
+            Found::At(_, target, _) => target.address.parse().ok(),
+        };
 
         let (Opened { agent, mut notes }, carry) = match leader {
             Found::Here(manager) => {
                 let machine = hello.description.hostname.clone();
-                let opened = manager.open_session(node, machine, hello).await?;
+                let (pace, period) = watch::channel(heartbeat::PERIOD_MIN.into());
+                let opened = manager.open_session(node, machine, hello, pace).await?;
+                let uplink = self.clone();
                 let beat = async move {
                     loop {
-                        sleep(HEARTBEAT.duration()).await;
+                        sleep(heartbeat::PERIOD_MIN).await;
                         manager.heard(node);
+                        uplink.0.period.send_replace(period.borrow().duration());
                     }
                 };
                 (opened, beat.boxed())
             }
-            Found::At(_, target) => tokio::select! {
-                called = timeout(REQUEST_DEADLINE, self.call(&target, hello)) => {
+            Found::At(_, target, client) => tokio::select! {
+                called = timeout(REQUEST_DEADLINE, self.call(&client, &target, hello)) => {
+                    let called = called.inspect_err(|_| client.forget(&target));
                     called.map_err(|_| WireError::TimedOut(REQUEST_DEADLINE))??
                 }
-                () = self.is_replaced(node) => {
+                () = self.is_replaced(node, address) => {
                     return Err(WireError::Broken("another manager leads now".into()).into());
                 }
             },
@@ -82,7 +88,7 @@ impl Uplink {
             tokio::select! {
                 () = carry => {}
                 () = tell => {}
-                () = uplink.listen(node, &mut notes.outgoing) => {}
+                () = uplink.listen(node, address, &mut notes.outgoing) => {}
             }
         });
         Ok(agent)
@@ -91,10 +97,11 @@ impl Uplink {
     /// The session, and what carries it across the network.
     async fn call(
         &self,
+        client: &Client,
         target: &Target,
         hello: Hello,
     ) -> Result<(Opened, futures_util::future::BoxFuture<'static, ()>), UplinkError> {
-        let (to, mut from) = self.0.client.open::<Session>(target).await?;
+        let (to, mut from) = client.open::<Session>(target).await?;
         // If this fails, what is received says why.
         drop(to.send(&Up::Note(hello)).await);
         match from.one().await? {
@@ -104,23 +111,30 @@ impl Uplink {
         }
         let (agent, manager) = muster_wire::session();
         let ((hellos, outgoing), (incoming, notices)) = (mpsc::channel(1), mpsc::channel(1));
+        let (uplink, notes) = (self.clone(), Notes { outgoing, incoming });
         let carry = async move {
-            if let Err(cause) =
-                pump_to_manager(manager, from, to, Notes { outgoing, incoming }).await
-            {
+            if let Err(cause) = pump_to_manager(manager, from, to, notes, &uplink.0.period).await {
                 tracing::debug!("the session has ended: {cause}");
             }
         };
         Ok((Opened { agent, notes: Notes { outgoing: notices, incoming: hellos } }, carry.boxed()))
     }
 
-    async fn listen(&self, leader: NodeId, notices: &mut mpsc::Receiver<Notice>) {
+    async fn listen(
+        &self,
+        leader: NodeId,
+        at: Option<SocketAddr>,
+        notices: &mut mpsc::Receiver<Notice>,
+    ) {
         loop {
             let notice = tokio::select! {
                 biased;
                 notice = notices.recv() => notice,
-                () = self.is_replaced(leader) => None,
+                () = self.is_replaced(leader, at) => None,
             };
+            if notice.is_some() {
+                lock(&self.0.scout).take();
+            }
             match notice {
                 Some(Notice::Pulse) => {}
                 Some(Notice::Welcome(farewell)) => drop(self.0.noted.send_replace(farewell)),
@@ -136,10 +150,19 @@ impl Uplink {
     }
 
     /// After a spell of quiet, resolves once another manager leads.
-    async fn is_replaced(&self, leader: NodeId) {
-        sleep(QUIET).await;
-        while !self.locate().await.is_ok_and(|found| found.node() != leader) {
-            sleep(QUIET / 6).await;
+    async fn is_replaced(&self, leader: NodeId, at: Option<SocketAddr>) {
+        let mut period = self.0.period.subscribe();
+        let quiet = loop {
+            let quiet = heartbeat::quiet(*period.borrow_and_update());
+            let set_anew =
+                async { drop(period.wait_for(|it| heartbeat::quiet(*it) != quiet).await) };
+            if timeout(quiet, set_anew).await.is_err() {
+                break quiet;
+            }
+        };
+        // A leader that is only busy is spared the question.
+        while !Box::pin(self.locate(at)).await.is_ok_and(|found| found.node() != leader) {
+            sleep(quiet / 6).await;
         }
     }
 

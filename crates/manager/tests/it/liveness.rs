@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use muster_manager::{Liveness, TICK};
 use muster_model::{
+    change::Change,
     id::NodeId,
-    node::{Role, SUSPECT_AFTER, Silence, SilenceCause},
+    node::{Node, Role, SUSPECT_AFTER, Silence, SilenceCause},
     state::State,
     time::{Span, Timestamp},
 };
@@ -115,6 +116,18 @@ fn a_silent_node_is_written_down_once_at_each_limit() {
         assert_eq!(watch.run(seconds, &[2]).run(30, &[]).found(), found);
     }
     assert_eq!(Watch::new(1, None).run(100, &[1]).found(), "", "alone, it is never lost");
+}
+
+#[test]
+fn a_large_cluster_allows_for_its_slower_heartbeats() {
+    let mut watch = Watch::new(3, None);
+    let model = Node::clone(watch.state.node(node(3)).unwrap());
+    for number in 4..=2000 {
+        let description = description(&format!("n{number}"));
+        let more = Node { id: node(number), description, ..model.clone() };
+        watch.state.apply(&Change::PutNode(more.into()));
+    }
+    assert_eq!(watch.run(13, &[2]).run(1, &[]).found(), "5:2=suspect 12:2=down 13:2=ready");
 }
 
 #[test]

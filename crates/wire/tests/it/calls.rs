@@ -121,3 +121,21 @@ async fn a_rotation_drops_no_call_and_then_shuts_out_the_old_root() {
     f.server.recheck();
     assert!(matches!(stream.1.next().await, Err(WireError::CutOff(Refusal::Certificate(_)))));
 }
+
+#[tokio::test]
+async fn many_workers_are_served_apart_from_the_managers() {
+    let f = Fixture::new().await;
+    let home = std::thread::current().id();
+    let at_home = move |_, _| std::future::ready(u16::from(std::thread::current().id() == home));
+    let _route = f.server.handle::<Place, _>(at_home);
+    let mut open = Vec::new();
+    for role in [Role::Worker; 70].into_iter().chain([Role::Manager]) {
+        let client = f.client(2, role);
+        open.push((client.call::<Place>(&f.target, &(), PATIENCE).await.unwrap(), client));
+    }
+    assert_eq!([0, 69, 70].map(|number| open[number].0), [1, 0, 1]);
+
+    let (_to, mut from) = f.echo(&open[69].1).await;
+    f.serving.abort();
+    assert!(timeout(PATIENCE, from.next()).await.unwrap().is_err());
+}

@@ -39,6 +39,7 @@ macro_rules! calls {
 calls! {
     Who: Nodes, Control, () => (NodeId, Role, u16);
     Vote: Managers, Urgent, () => u16;
+    Place: Nodes, Control, () => u16;
     Join: Anyone, Control, Payload => usize;
     Echo: Nodes, Bulk, Payload => Payload;
     Session: Nodes, Control, Up<String> => Down<u32>;

@@ -28,7 +28,9 @@ async fn a_session_crosses_the_network() {
     let (mut agent, far) = session();
     let (agent_notes, tell_manager, mut from_manager) = notes();
     let (to, from) = f.client(2, Role::Worker).open::<Session>(&f.target).await.unwrap();
-    let pump = tokio::spawn(pump_to_manager(far, from, to, agent_notes));
+    let pace = watch::Sender::new(Duration::from_secs(1));
+    let pump =
+        tokio::spawn(async move { pump_to_manager(far, from, to, agent_notes, &pace).await });
 
     // Large enough for several parts, and then a small change.
     let ended = (0..20_000).map(TaskId::from_bits).collect();
@@ -71,4 +73,27 @@ async fn a_session_crosses_the_network() {
     assert_eq!(pump.await.unwrap(), Err(WireError::CutOff(Refusal::Removed)));
     assert_eq!(agent.next_assignment().await, Err(SessionClosed));
     manager.assign.closed().await;
+}
+
+#[tokio::test]
+async fn either_end_of_a_quiet_connection_gives_up_a_silent_session() {
+    let f = Fixture::new().await;
+    let client = f.client(2, Role::Worker).quiet();
+    let (end, mut ended) = mpsc::channel(1);
+    let _route = f.server.stream::<Session, _>(move |_, from, to| {
+        let (end, period) = (end.clone(), watch::channel(Span::from_secs(1)).1);
+        async move {
+            let (near, _manager) = session();
+            let outcome = pump_to_agent(near, from, to, notes().0, period, || {}).await;
+            end.send(outcome).await.map_err(|_| WireError::Failed("unheard".into()))
+        }
+    });
+    // The manager's pump sends no notes here, and the second caller sends nothing at all.
+    let (to, from) = client.open::<Session>(&f.target).await.unwrap();
+    let _mute = client.open::<Session>(&f.target).await.unwrap();
+    let ((_agent, far), pace) = (session(), watch::Sender::new(Duration::from_secs(1)));
+    let silent = Err(WireError::TimedOut(Duration::from_secs(6)));
+    let pump = pump_to_manager(far, from, to, notes().0, &pace);
+    assert_eq!(tokio::time::timeout(PATIENCE, pump).await.unwrap(), silent);
+    while tokio::time::timeout(PATIENCE, ended.recv()).await.unwrap().unwrap() != silent {}
 }
