@@ -11,7 +11,7 @@ bin := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 sudo := $(if $(filter 0,$(shell id -u)),,sudo)
 as_root := --config 'target."cfg(unix)".runner = "scripts/as-root"'
 
-.PHONY: build package demo cluster test test-install test-vm soak quick lint bench picture
+.PHONY: build package demo cluster test test-install test-vm soak quick lint bench bench-scale picture
 
 build:
 	@scripts/install build
@@ -73,6 +73,11 @@ bench:
 	@scripts/install build bench >&2
 	@$(MAKE) --no-print-directory build >&2
 	@scripts/as-root $(bin)/xtask bench --muster $(bin)/muster $(ARGS)
+
+bench-scale:
+	@scripts/install build cluster >&2
+	@$(MAKE) --no-print-directory build >&2
+	@scripts/as-root $(bin)/xtask scale --muster $(bin)/muster $(ARGS)
 
 picture:
 	@scripts/install build cluster picture

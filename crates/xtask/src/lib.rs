@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod demo;
 pub mod host;
 pub mod package;
+pub mod scale;
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, cluster, demo, host, package};
+use xtask::{bench, cluster, demo, host, package, scale};
 
 #[derive(Parser)]
 #[command(about)]
@@ -16,6 +16,11 @@ enum Task {
     Bench(bench::Options),
     #[command(hide = true)]
     Bare(bench::bare::Options),
+    /// Measure three managers with thousands of simulated nodes
+    Scale(scale::Options),
+    /// Play nodes for `scale`, which starts this itself
+    #[command(hide = true)]
+    ScaleAgents(scale::agents::Options),
     /// Run a command in a fresh test host, which has no route out and is removed afterwards
     Host(host::Options),
     /// Pack a binary as a .deb and a tarball
@@ -33,6 +38,11 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }),
         Task::Bare(options) => bench::bare::run(&options).map(|()| ExitCode::SUCCESS),
+        Task::Scale(options) => scale::run(&options).map(|report| {
+            println!("{report}");
+            ExitCode::SUCCESS
+        }),
+        Task::ScaleAgents(options) => scale::agents::run(options).map(|()| ExitCode::SUCCESS),
         Task::Host(options) => host::run(&options),
         Task::Package(options) => package::run(&options).map(|()| ExitCode::SUCCESS),
     };
