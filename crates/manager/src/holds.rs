@@ -10,7 +10,7 @@ use std::{
 };
 
 use muster_model::{
-    assignment::{Assignment, Generation, START_HOLD_MAX, STOP_HOLD_MAX},
+    assignment::{Generation, START_HOLD_MAX, STOP_HOLD_MAX},
     change::Change,
     id::{NodeId, ServiceId, TaskId},
     node::NodeStatus,
@@ -154,11 +154,12 @@ impl Holds {
         let (generation, mut changed) = (state.generation(), BTreeSet::new());
         for ((kind, service), mut tasks) in groups {
             let is_awaited = |node: &NodeId| {
-                is_heard(state, *node)
+                nodes.contains(node)
+                    && is_heard(state, *node)
                     && !self.laggards.contains_key(&(*node, kind))
-                    && assignments.get(*node).is_some_and(|it| kind.concerns(it, service))
             };
-            let awaited: BTreeSet<_> = nodes.iter().copied().filter(is_awaited).collect();
+            let mut awaited = kind.concerned(assignments, service);
+            awaited.retain(is_awaited);
             // An agent sees to its own node's rules.
             tasks.retain(|(home, _)| awaited.iter().any(|node| node != home));
             if tasks.is_empty() {
@@ -216,10 +217,11 @@ impl Kind {
     }
 
     /// A node that only passes on a published port sends a task nothing before it is ready.
-    fn concerns(self, node: &Assignment, service: ServiceId) -> bool {
-        let Some(endpoint) = node.endpoints.get(&service) else { return false };
-        let mut networks = node.revisions.values().flat_map(|it| it.bindings.all_networks());
-        self == Self::Stop || networks.any(|network| endpoint.aliases.contains_key(&network))
+    fn concerned(self, assignments: &Assignments, service: ServiceId) -> BTreeSet<NodeId> {
+        match self {
+            Self::Start => assignments.neighbours(service),
+            Self::Stop => assignments.audience(service),
+        }
     }
 }
 

@@ -20,7 +20,8 @@ use crate::{
     is_default,
     name::ServiceName,
     network::{Address, Network},
-    overlay::{NetworkKey, Peer},
+    overlay::NetworkKey,
+    peers::Peers,
     reason::{Filter, Reason},
     service::{Revision, RevisionNumber},
     signers::Signers,
@@ -71,7 +72,7 @@ pub struct Assignment {
     /// This node, and those that it may exchange tasks' traffic with: the nodes of its endpoints'
     /// backends, and every node if a task here stands behind a port published on all of them.
     #[serde(default)]
-    pub peers: OrdMap<NodeId, Peer>,
+    pub peers: Peers,
     /// Present if one of `networks` is encrypted. It must never reach a node's disk.
     #[serde(default)]
     pub network_key: Option<NetworkKey>,

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::text::serde_as_text;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The fewest base-36 digits that hold 128 bits.
 const DIGITS: usize = 25;
@@ -14,26 +14,62 @@ const SHORT_DIGITS: usize = 12;
 #[error("{0:?} is not an id: an id is {DIGITS} lower-case letters and digits")]
 pub struct InvalidId(String);
 
-fn encode(mut bits: u128) -> String {
-    let mut digits = ['0'; DIGITS];
-    for digit in digits.iter_mut().rev() {
-        *digit = char::from_digit((bits % 36) as u32, 36).unwrap_or('0');
-        bits /= 36;
+const ALPHABET: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
+
+/// So many digits fit in 64 bits, in which arithmetic is several times faster.
+const WORD_DIGITS: usize = 12;
+const WORD_BASE: u128 = 36u128.pow(WORD_DIGITS as u32);
+
+/// The value of each byte as a digit, or 36 if it is none.
+const VALUES: [u8; 256] = {
+    let (mut values, mut value) = ([36; 256], 0);
+    while value < ALPHABET.len() {
+        values[ALPHABET[value] as usize] = value as u8;
+        value += 1;
     }
-    digits.iter().collect()
+    values
+};
+
+struct Digits([u8; DIGITS]);
+
+impl Digits {
+    fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+fn encode(mut bits: u128) -> Digits {
+    let mut digits = [0; DIGITS];
+    for chunk in digits.rchunks_mut(WORD_DIGITS) {
+        let mut word = (bits % WORD_BASE) as u64;
+        bits /= WORD_BASE;
+        for digit in chunk.iter_mut().rev() {
+            *digit = ALPHABET[(word % 36) as usize];
+            word /= 36;
+        }
+    }
+    Digits(digits)
 }
 
 fn decode(text: &str) -> Result<u128, InvalidId> {
-    let canonical =
-        text.len() == DIGITS && text.bytes().all(|b| b.is_ascii_digit() || b.is_ascii_lowercase());
-    let bits = canonical.then(|| u128::from_str_radix(text, 36).ok()).flatten();
-    bits.ok_or_else(|| InvalidId(text.to_owned()))
+    let word = |chunk: &[u8]| {
+        chunk.iter().try_fold(0, |word: u64, byte| {
+            let value = VALUES[usize::from(*byte)];
+            (value < 36).then(|| word * 36 + u64::from(value))
+        })
+    };
+    let bits = text.as_bytes().rchunks(WORD_DIGITS).rev().try_fold(0, |bits: u128, chunk| {
+        bits.checked_mul(WORD_BASE)?.checked_add(word(chunk)?.into())
+    });
+    bits.filter(|_| text.len() == DIGITS).ok_or_else(|| InvalidId(text.to_owned()))
 }
 
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        // Aligned as a `u128` is, it would pad every key and object that holds one.
+        #[repr(Rust, packed(4))]
         pub struct $name(u128);
 
         impl $name {
@@ -48,15 +84,13 @@ macro_rules! ids {
 
             /// The prefix that listings show.
             pub fn short(self) -> String {
-                let mut text = encode(self.0);
-                text.truncate(SHORT_DIGITS);
-                text
+                encode(self.0).as_str().chars().take(SHORT_DIGITS).collect()
             }
         }
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&encode(self.0))
+                f.pad(encode(self.0).as_str())
             }
         }
 
@@ -74,7 +108,17 @@ macro_rules! ids {
             }
         }
 
-        serde_as_text!($name);
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(encode(self.0).as_str())
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                crate::text::parse(deserializer)
+            }
+        }
     )*};
 }
 
@@ -103,6 +147,18 @@ mod tests {
             assert_eq!(TaskId::from_bits(bits).to_string(), text);
             assert_eq!(text.parse(), Ok(TaskId::from_bits(bits)));
         }
+    }
+
+    #[test]
+    fn the_text_is_the_number_in_base_36() {
+        let powers = (0..25).map(|power| 36u128.pow(power)).flat_map(|it| [it - 1, it, it + 1]);
+        let mixed = (1..500u128).map(|it| it.wrapping_mul(0x9e3779b97f4a7c15f39cc0605cedc835));
+        for bits in powers.chain(mixed) {
+            let text = TaskId::from_bits(bits).to_string();
+            assert_eq!((u128::from_str_radix(&text, 36), text.len()), (Ok(bits), DIGITS));
+            assert_eq!(text.parse(), Ok(TaskId::from_bits(bits)));
+        }
+        assert!("f5lxx1zz5pnorynqglhzmsp34".parse::<TaskId>().is_err());
     }
 
     #[test]

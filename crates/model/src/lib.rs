@@ -5,6 +5,7 @@
 
 pub mod access;
 pub mod assignment;
+mod bits;
 pub mod change;
 pub mod cluster;
 pub mod codec;
@@ -24,6 +25,7 @@ pub mod name;
 pub mod network;
 pub mod node;
 pub mod overlay;
+pub mod peers;
 pub mod placement;
 pub mod pod;
 pub mod quantity;

@@ -28,6 +28,9 @@ pub const SUSPECT_AFTER: Span = Span::from_secs(3);
 /// A node that is silent for this long is down. It is also the default of `lost_after`.
 pub const DOWN_AFTER: Span = Span::from_secs(10);
 
+/// A wider route stands in for the default one, as a VPN's two halves do.
+const ROUTE_PREFIX_MIN: u8 = 8;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub id: NodeId,
@@ -64,6 +67,16 @@ impl Node {
     /// What fleet calls it by. A host that has no `/etc/machine-id` goes by its node's id.
     pub fn machine_id(&self) -> String {
         self.description.machine_id.clone().unwrap_or_else(|| format!("{:032x}", self.id.bits()))
+    }
+
+    /// What it reaches without Muster.
+    pub fn host_routes(&self) -> impl Iterator<Item = Ipv4Net> {
+        let own = match self.description.address {
+            Some(IpAddr::V4(address)) => Some(Ipv4Net::from(address)),
+            Some(IpAddr::V6(_)) | None => None,
+        };
+        let routes = self.description.routes.iter().copied().chain(own);
+        routes.filter(|route| route.prefix_len() >= ROUTE_PREFIX_MIN)
     }
 
     /// Its labels as fleet's metadata, where an empty value hides the key.

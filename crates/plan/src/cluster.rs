@@ -51,7 +51,7 @@ impl Pass<'_> {
         self.edit_node(survivor, |node| node.role = Role::Manager)?;
         self.fence_all();
         let state = self.state.clone();
-        for node in state.nodes().filter(|node| node.role == Role::Manager && node.id != survivor) {
+        for node in state.managers().filter(|node| node.id != survivor) {
             self.set_role(node, Role::Worker)?;
             if node.silence.passed < DOWN_AFTER {
                 self.set_silence(node.id, Silence { passed: DOWN_AFTER, ..Silence::default() })?;
@@ -103,8 +103,7 @@ impl Pass<'_> {
     }
 
     pub(crate) fn raise_feature_version(&mut self) {
-        let managers = self.state.nodes().filter(|node| node.role == Role::Manager);
-        let common = managers.map(|node| node.description.feature_version).min();
+        let common = self.state.managers().map(|node| node.description.feature_version).min();
         if let Some((cluster, feature_version)) = self.state.cluster().copied().zip(common)
             && feature_version > cluster.feature_version
         {

@@ -2,8 +2,8 @@
 //!
 //! A [`Pass`] takes commands, reports and the time, and gives the changes that
 //! follow from them. [`assignment`] and [`progress`] read a state for nodes and
-//! for people. Nothing here reads a clock, a file or a socket, and nothing is
-//! remembered between passes outside the state.
+//! for people. Nothing here reads a clock, a file or a socket, and no decision rests
+//! on anything but the state.
 
 pub mod access;
 mod addresses;

@@ -24,7 +24,8 @@ pub fn limits(state: &State, node: NodeId) -> BTreeSet<Span> {
 /// The workers that have been down for longer than the cluster keeps them.
 pub fn expired(state: &State, now: Timestamp) -> impl Iterator<Item = &Arc<Node>> {
     let retention = state.settings().down_retention;
-    state.nodes().filter(move |node| {
+    let silent = state.silent_nodes().iter().filter_map(|id| state.node(*id));
+    silent.filter(move |node| {
         (node.status, node.role) == (NodeStatus::Down, Role::Worker)
             && retention != Span::ZERO
             && now.since(node.status_since) >= retention
@@ -70,37 +71,26 @@ pub(crate) fn wait(state: &State, task: &Task) -> Option<Reason> {
         .then(|| Reason::AwaitsLoss { node: name(), lost_after: lost_after(state, spec) })
 }
 
-fn serving_nodes(state: &State, service: ServiceId) -> impl Iterator<Item = NodeId> {
-    let slots = state.slots(service);
-    slots.nodes().filter(|node| slots.on_node(*node).serving > 0)
-}
-
-fn is_silent(state: &State, node: NodeId) -> bool {
-    state.node(node).is_none_or(|node| node.status != NodeStatus::Ready)
-}
-
-fn serves_from_silence(state: &State, service: ServiceId) -> bool {
-    serving_nodes(state, service).any(|node| is_silent(state, node))
-}
-
-/// The silent nodes, unless the service has no ready task on any other.
+/// The silent nodes with a ready task of the service, unless it has none on any other.
 pub(crate) fn out_of_balancing(state: &State, service: ServiceId) -> BTreeSet<NodeId> {
-    let (silent, heard): (BTreeSet<_>, BTreeSet<_>) =
-        serving_nodes(state, service).partition(|node| is_silent(state, *node));
-    if heard.is_empty() { BTreeSet::new() } else { silent }
+    let (slots, silent) = (state.slots(service), state.silent_nodes());
+    let mut nodes: BTreeSet<_> = match silent.len() < slots.by_node().len() {
+        true => silent.iter().copied().collect(),
+        false => slots.nodes().filter(|node| silent.contains(node)).collect(),
+    };
+    nodes.retain(|node| slots.on_node(*node).serving > 0);
+    let unheard: u32 = nodes.iter().map(|node| slots.on_node(*node).serving).sum();
+    if unheard < slots.total().serving { nodes } else { BTreeSet::new() }
 }
 
-/// The services in which a change to these nodes and tasks can move other tasks in or out of balancing.
+/// The services in which a change to these nodes can move tasks in or out of balancing.
 pub(crate) fn to_rebalance(
     before: &State,
     after: &State,
     nodes: &BTreeSet<NodeId>,
-    tasks: &[&Task],
-) -> BTreeSet<ServiceId> {
-    let turned = nodes.iter().filter(|node| is_silent(before, **node) != is_silent(after, **node));
-    let on_turned = turned.flat_map(|node| after.node_revisions(*node)).map(|(it, _)| it.service);
-    let mut services: BTreeSet<_> =
-        tasks.iter().map(|task| task.service).chain(on_turned).collect();
-    services.retain(|id| serves_from_silence(before, *id) || serves_from_silence(after, *id));
-    services
+) -> impl Iterator<Item = ServiceId> {
+    let is_silent = |state: &State, node| state.silent_nodes().contains(node);
+    let turned =
+        nodes.iter().filter(move |node| is_silent(before, *node) != is_silent(after, *node));
+    turned.flat_map(|node| after.node_revisions(*node)).map(|(revision, _)| revision.service)
 }

@@ -141,7 +141,7 @@ impl Pass<'_> {
     }
 
     fn keep_a_manager(&self, without: &Node) -> Result<(), Refusal> {
-        if self.state.nodes().any(|node| node.role == Role::Manager && node.id != without.id) {
+        if self.state.managers().any(|node| node.id != without.id) {
             return Ok(());
         }
         Err(Refusal::LastManager(without.description.name.clone()))

@@ -49,8 +49,7 @@ impl Pass<'_> {
     }
 
     pub(crate) fn ensure_network_key(&mut self) {
-        let needed = self.state.all_networks().any(|network| network.spec.is_encrypted());
-        match (needed, self.state.network_key().is_some()) {
+        match (self.state.has_encrypted_network(), self.state.network_key().is_some()) {
             (true, false) => self.replace_network_key(),
             (false, true) => self.put_network_key(None),
             (true, true) | (false, false) => {}

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a node is written only when something about it differs.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use muster_model::{
     Labels,
@@ -13,7 +13,6 @@ use muster_model::{
     },
     overlay::NodeNumber,
     refusal::{ObjectKind, Refusal},
-    spec::Mode,
     state::{Cluster, FEATURE_VERSION, State},
     time::Span,
 };
@@ -107,20 +106,16 @@ impl Pass<'_> {
     }
 
     pub(crate) fn wake_for_node(&mut self, node: NodeId) {
-        let state = self.state.clone();
-        let global =
-            state.services().filter(|it| matches!(it.spec.mode, Mode::Global | Mode::GlobalJob));
-        self.wake(global.map(|service| service.id));
-        self.wake(state.node_revisions(node).map(|(revision, _)| revision.service));
+        let hosted = self.state.node_revisions(node).map(|(revision, _)| revision.service);
+        let services: Vec<_> = self.state.global_services().chain(hosted).collect();
+        self.wake(services);
         self.room_changed = true;
     }
 }
 
 /// The first free one after the newest node's, so that a number is seldom used again soon.
 fn free_number(state: &State) -> Option<NodeNumber> {
-    let taken: BTreeSet<_> = state.nodes().map(|node| node.number.0).collect();
-    let newest = state.nodes().max_by_key(|node| (node.joined, node.number));
-    let after = newest.map_or(0, |node| node.number.0.min(NodeNumber::LAST.0));
-    let mut numbers = (after + 1..=NodeNumber::LAST.0).chain(NodeNumber::FIRST.0..=after);
-    numbers.find(|number| !taken.contains(number)).map(NodeNumber)
+    let after = state.newest_node().map_or(0, |node| node.number.0.min(NodeNumber::LAST.0));
+    let numbers = (after + 1..=NodeNumber::LAST.0).chain(NodeNumber::FIRST.0..=after);
+    numbers.map(NodeNumber).find(|number| state.node_numbered(*number).is_none())
 }

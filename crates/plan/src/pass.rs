@@ -7,12 +7,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     net::Ipv4Addr,
+    sync::Arc,
 };
 
 use muster_model::{
     change::Change,
-    id::{NetworkId, ServiceId},
+    id::{NetworkId, ServiceId, TaskId},
     refusal::Refusal,
+    slot::SlotRecord,
     state::{SlotGroup, State},
     task::Slot,
     time::Timestamp,
@@ -22,7 +24,7 @@ use rand::{Rng, RngExt};
 use crate::{
     events,
     placement::Ripples,
-    service::{self, Round},
+    service::{self, Round, scale},
 };
 
 /// A pass plans no further slot once it has made this many changes, which keeps a log entry small.
@@ -30,6 +32,18 @@ pub const CHANGES_PER_PASS: usize = 4096;
 
 /// One service's share of a pass, so that a huge service does not hold up a small one.
 const CHANGES_PER_SERVICE: usize = 1024;
+
+/// A new slot's record and its task.
+const CHANGES_PER_SLOT: usize = 2;
+
+/// With more services than this to plan, those that a command names go first.
+const CROWD: usize = 256;
+
+/// After this many tasks of one pass, the ids of the rest share their first [`STEM_BITS`].
+const SCATTERED_TASKS: usize = 128;
+
+/// Between two and three of the twelve digits that listings show.
+const STEM_BITS: u32 = 12;
 
 pub struct Pass<'r> {
     /// The state that it began with.
@@ -39,7 +53,15 @@ pub struct Pass<'r> {
     rng: &'r mut dyn Rng,
     pub(crate) changes: Vec<Change>,
     work: BTreeMap<ServiceId, Work>,
+    /// The services that a command has changed, and about how many changes they will bring.
+    commissioned: BTreeSet<ServiceId>,
+    changes_owed: usize,
+    tasks_made: usize,
+    /// The id of the last task that was scattered.
+    stem: u128,
     ripples: Ripples,
+    /// The slot record that was written last, which equal ones share.
+    pub(crate) last_record: Option<Arc<SlotRecord>>,
     /// Whether a task that had no place may have one now.
     pub(crate) room_changed: bool,
     /// Whether the command under way is a deployer's.
@@ -75,7 +97,12 @@ impl<'r> Pass<'r> {
             rng,
             changes: Vec::new(),
             work: BTreeMap::new(),
+            commissioned: BTreeSet::new(),
+            changes_owed: 0,
+            tasks_made: 0,
+            stem: 0,
             ripples: Ripples::default(),
+            last_record: None,
             room_changed: false,
             is_for_deployer: false,
             cursors: BTreeMap::new(),
@@ -94,6 +121,21 @@ impl<'r> Pass<'r> {
         }
     }
 
+    /// Plans a service that a command has changed.
+    pub(crate) fn commission(&mut self, service: ServiceId) {
+        self.wake([service]);
+        if self.commissioned.insert(service) {
+            self.changes_owed += self.changes_to_open(service).min(CHANGES_PER_SERVICE);
+        }
+    }
+
+    /// For the numbered slots that the service has yet to get.
+    fn changes_to_open(&self, id: ServiceId) -> usize {
+        let count = self.state.service(id).and_then(|service| scale::count(&service.spec));
+        let kept = self.state.slots(id).count(SlotGroup::Kept);
+        count.unwrap_or(0).saturating_sub(kept) as usize * CHANGES_PER_SLOT
+    }
+
     /// Plans every service. A new leader needs nothing else.
     pub fn wake_all(&mut self) {
         let state = self.state.clone();
@@ -103,7 +145,7 @@ impl<'r> Pass<'r> {
 
     /// Whether further inputs had better wait for the next pass.
     pub fn is_full(&self) -> bool {
-        self.changes.len() >= CHANGES_PER_PASS
+        self.changes.len() + self.changes_owed >= CHANGES_PER_PASS
     }
 
     pub fn finish(mut self) -> Planned {
@@ -118,11 +160,12 @@ impl<'r> Pass<'r> {
             followers.extend(self.state.unplaced_services());
         }
         loop {
-            // Ids are random, and a preview has to give each task the node that the deploy will.
-            queue
-                .make_contiguous()
-                .sort_by_cached_key(|(service, _)| self.state.service_name(*service).cloned());
+            self.put_in_order(&mut queue);
             while let Some((service, work)) = queue.pop_front() {
+                if self.changes.len() >= limit {
+                    unfinished.insert(service);
+                    continue;
+                }
                 let (before, waiting) = (self.changes.len(), self.waiting_for(service));
                 let limit = limit.min(before + CHANGES_PER_SERVICE);
                 let name = self.state.service_name(service).cloned();
@@ -155,6 +198,17 @@ impl<'r> Pass<'r> {
             self.emit(events);
         }
         Planned { state: self.state, changes: self.changes, wake, unfinished }
+    }
+
+    /// By name: ids are random, and a preview has to give each task the node that the deploy will.
+    /// But a small deploy waits neither for huge services nor for a crowd of others.
+    fn put_in_order(&self, queue: &mut VecDeque<(ServiceId, Work)>) {
+        let is_crowded = queue.len() > CROWD;
+        queue.make_contiguous().sort_by_cached_key(|(service, _)| {
+            let can_wait = (is_crowded && !self.commissioned.contains(service))
+                || self.changes_to_open(*service) > CHANGES_PER_SERVICE;
+            (can_wait, self.state.service_name(*service).cloned())
+        });
     }
 
     /// Tied services are planned one after the other, so that no third takes the room found for them.
@@ -202,6 +256,17 @@ impl<'r> Pass<'r> {
         self.rng.random()
     }
 
+    /// Tasks that are made in bulk lie together in the state. Scattered, each would have every
+    /// manager copy a path of the map of all tasks.
+    pub(crate) fn task_id(&mut self) -> TaskId {
+        let (bits, own) = (self.random_bits(), u128::MAX >> STEM_BITS);
+        self.tasks_made += 1;
+        if self.tasks_made <= SCATTERED_TASKS {
+            self.stem = bits;
+        }
+        TaskId::from_bits(self.stem & !own | bits & own)
+    }
+
     /// Runs `step`, and leaves no trace of it if it is refused.
     pub(crate) fn attempt<T>(
         &mut self,
@@ -212,6 +277,7 @@ impl<'r> Pass<'r> {
         step(self).inspect_err(|_| {
             (self.state, self.cursors) = (state, cursors);
             self.changes.truncate(changes);
+            self.ripples.doubt_ties();
         })
     }
 }

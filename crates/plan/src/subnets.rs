@@ -2,7 +2,7 @@
 //!
 //! Invariant: no two networks overlap, and a picked subnet avoids what the nodes route already.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{net::Ipv4Addr, ops::RangeInclusive};
 
 use ipnet::Ipv4Net;
 use muster_model::state::State;
@@ -20,28 +20,9 @@ const POOLS: [Ipv4Net; 4] = [
 const PREFIX_FIRST: u8 = 24;
 const PREFIX_LARGEST: u8 = 16;
 
-/// A wider route stands in for the default one, as a VPN's two halves do.
-const ROUTE_PREFIX_MIN: u8 = 8;
-
-/// What the nodes reach without Muster.
-pub fn host_routes(state: &State) -> impl Iterator<Item = Ipv4Net> {
-    let routes = state.nodes().flat_map(|node| {
-        let own = match node.description.address {
-            Some(IpAddr::V4(address)) => Some(Ipv4Net::from(address)),
-            Some(IpAddr::V6(_)) | None => None,
-        };
-        node.description.routes.iter().copied().chain(own)
-    });
-    routes.filter(|route| route.prefix_len() >= ROUTE_PREFIX_MIN)
-}
-
 /// A free subnet for a network that has `held` already.
 pub fn pick(state: &State, held: usize) -> Option<Ipv4Net> {
-    let networks = state.all_networks().flat_map(|network| &network.subnets);
-    let mut taken: Vec<_> = (networks.map(|subnet| subnet.cidr).chain(host_routes(state)))
-        .map(|net| (u64::from(net.network().to_bits()), u64::from(net.broadcast().to_bits())))
-        .collect();
-    taken.sort_unstable();
+    let taken = state.taken_addresses();
     let (pools, first) = match &state.settings().address_pools {
         Some(given) => (&given.pools[..], given.prefix),
         None => (&POOLS[..], PREFIX_FIRST),
@@ -51,11 +32,12 @@ pub fn pick(state: &State, held: usize) -> Option<Ipv4Net> {
         .find_map(|prefix| pools.iter().find_map(|pool| first_gap(*pool, prefix, &taken)))
 }
 
-/// `taken` holds first and last addresses, in order.
-fn first_gap(pool: Ipv4Net, prefix: u8, taken: &[(u64, u64)]) -> Option<Ipv4Net> {
+/// `taken` is in order.
+fn first_gap(pool: Ipv4Net, prefix: u8, taken: &[RangeInclusive<Ipv4Addr>]) -> Option<Ipv4Net> {
     let size = 1u64 << (32 - prefix);
     let mut start = u64::from(pool.network().to_bits());
-    for &(first, last) in taken {
+    for range in taken {
+        let [first, last] = [range.start(), range.end()].map(|ip| u64::from(ip.to_bits()));
         if first < start + size && last >= start {
             start = (last + 1).next_multiple_of(size);
         }

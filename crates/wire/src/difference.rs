@@ -63,7 +63,7 @@ pub(crate) fn edits(old: &Assignment, new: &Assignment) -> Vec<Edit> {
     edits.extend(changed(&old.contents, contents).map(|(id, new)| Edit::Content(id, new)));
     edits.extend(changed(&old.logins, logins).map(|(id, new)| Edit::Login(id, new)));
     edits.extend(changed(&old.networks, networks).map(|(id, new)| Edit::Network(id, new)));
-    edits.extend(changed(&old.peers, peers).map(|(id, new)| Edit::Peer(id, new)));
+    edits.extend(peers.changes_since(&old.peers).map(|(id, new)| Edit::Peer(id, new)));
     edits.extend((old.network_key != *network_key).then(|| Edit::NetworkKey(network_key.clone())));
     edits.extend((old.signers != *signers).then(|| Edit::Signers(signers.clone())));
     for (service, new) in changed(&old.endpoints, endpoints) {
@@ -121,7 +121,7 @@ impl Edit {
             Self::Content(id, content) => set(&mut to.contents, id, content),
             Self::Login(id, login) => set(&mut to.logins, id, login),
             Self::Network(id, network) => set(&mut to.networks, id, network),
-            Self::Peer(id, peer) => set(&mut to.peers, id, peer),
+            Self::Peer(id, peer) => to.peers.set(id, peer),
             Self::NetworkKey(key) => to.network_key = key,
             Self::Signers(signers) => to.signers = signers,
             Self::Endpoint(id, mut endpoint) => {
@@ -191,9 +191,10 @@ mod tests {
                 "name": format!("s{n}"), "mode": "vip", "aliases": {}, "addresses": [], "ports": [],
                 "backends": to.endpoints.get(&service).map(|e| e.backends.clone()).unwrap_or_default()
             }),
-            7 => put!(peers, NodeId::from_bits(key), |n| {
-                "number": n, "end": {"address": "198.18.0.1:4789"}
-            }),
+            7 => {
+                let peer = |n| json!({"number": n, "end": {"address": "198.18.0.1:4789"}});
+                to.peers.set(NodeId::from_bits(key), n.map(|n| from_value(peer(n)).unwrap()));
+            }
             8 => {
                 let key = |n| json!({"serial": n, "secret": "AA==", "made": created});
                 to.network_key = n.map(|n| from_value(key(n)).unwrap());

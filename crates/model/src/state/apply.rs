@@ -4,14 +4,13 @@
 
 use std::{net::Ipv4Addr, sync::Arc};
 
-use super::{
-    Slots, State,
-    index::{count, set_member},
-};
+use super::{Slots, State, index::set_member, tally::Recount};
 use crate::{
     change::Change,
+    cluster::Receipt,
     id::{ContentId, NetworkId, ServiceId, TaskId},
     is_default,
+    network::Network,
     service::{Revision, RevisionNumber, Service},
     task::Task,
     time::Timestamp,
@@ -22,8 +21,8 @@ impl State {
         self.sequence = self.sequence.saturating_add(1);
         match change {
             Change::PutCluster(cluster) => self.cluster = Some(*cluster),
-            Change::PutNode(node) => drop(self.nodes.insert(node.id, node.clone())),
-            Change::DeleteNode(id) => drop(self.nodes.remove(id)),
+            Change::PutNode(node) => self.nodes.set(node.id, Some(node)),
+            Change::DeleteNode(id) => self.nodes.set(*id, None),
             Change::PutRemoval { node, removal } => {
                 self.removals.insert(*node, *removal);
             }
@@ -36,11 +35,11 @@ impl State {
             Change::DeleteUser(id) => drop(self.access.users.remove(id)),
             Change::Audit { entry, keep_from } => self.access.audit(entry, *keep_from),
             Change::PutMountedVolumes(names) => self.access.mounted_volumes = names.clone(),
-            Change::PutReceipt(new) => drop(self.receipts.insert(new.sequence, new.clone())),
+            Change::PutReceipt(new) => self.set_receipt(new.sequence, Some(new)),
             Change::ForgetReceipts { through } => {
                 while let Some(&(oldest, _)) = self.receipts.get_min().filter(|it| it.0 <= *through)
                 {
-                    self.receipts.remove(&oldest);
+                    self.set_receipt(oldest, None);
                 }
                 self.receipts_forgotten = *through;
             }
@@ -78,10 +77,7 @@ impl State {
                 self.edit_slots(*service, |slots| slots.edit(*slot, |view| view.record = None));
             }
 
-            Change::PutTask(task) => {
-                self.delete_task(task.id);
-                self.swap_task(None, Some(task));
-            }
+            Change::PutTask(task) => self.put_task(task),
             Change::PlaceTask { task, placing, at } => {
                 self.edit_task(*task, |task| task.place(placing.clone(), *at));
             }
@@ -94,25 +90,24 @@ impl State {
                 task.first_ready = task.first_ready.or(status.ready.then_some(*at));
             }),
             Change::ReslotTask { task, slot } => {
-                if let Some(old) = self.task(*task).cloned() {
-                    self.delete_task(old.id);
-                    self.swap_task(
-                        None,
-                        Some(&Arc::new(Task { slot: *slot, ..Task::clone(&old) })),
-                    );
+                if let Some(old) = self.task(*task) {
+                    self.put_task(&Arc::new(Task { slot: *slot, ..Task::clone(old) }));
                 }
             }
-            Change::DeleteTask(id) => self.delete_task(*id),
+            Change::DeleteTask(id) => {
+                let old = self.tasks.remove(id);
+                self.swap_task(old.as_ref(), None);
+            }
 
             Change::PutNetwork(network) => {
                 self.unname_network(network.id, false);
-                self.index.network(network, true);
-                self.networks.insert(network.id, network.clone());
+                self.index.network_name(network, true);
+                self.set_network(network.id, Some(network));
             }
             Change::RetireNetwork(id) => self.unname_network(*id, true),
             Change::DeleteNetwork(id) => {
                 self.unname_network(*id, false);
-                self.networks.remove(id);
+                self.set_network(*id, None);
                 self.cursors.remove(id);
             }
             Change::MoveCursor { network, ip } => {
@@ -158,7 +153,7 @@ impl State {
             )
             .chain((through > 0).then_some(Change::ForgetReceipts { through }))
             .chain(self.receipts.values().cloned().map(Change::PutReceipt))
-            .chain(self.nodes.values().cloned().map(Change::PutNode))
+            .chain(self.nodes().cloned().map(Change::PutNode))
             .chain(
                 self.removals.iter().map(|(&node, &removal)| Change::PutRemoval { node, removal }),
             )
@@ -216,55 +211,90 @@ impl State {
 
     fn set_revision(&mut self, id: ServiceId, number: RevisionNumber, new: Option<&Arc<Revision>>) {
         if let Some(old) = self.revisions.remove(&(id, number)) {
-            self.index.revision(&old, false);
+            self.index_revision(&old, false);
         }
         if let Some(new) = new {
-            self.index.revision(new, true);
+            self.index_revision(new, true);
             self.revisions.insert((id, number), new.clone());
         }
         self.note_departure(id);
     }
 
+    fn index_revision(&mut self, revision: &Revision, add: bool) {
+        self.index.revision(revision, add);
+        for node in self.slots(revision.service).clone().nodes() {
+            let tasks = i64::from(self.node_tally(node, revision.service, revision.number).unended);
+            self.index.reserve(node, revision, if add { tasks } else { -tasks });
+        }
+    }
+
+    fn set_network(&mut self, id: NetworkId, new: Option<&Arc<Network>>) {
+        if let Some(old) = self.networks.remove(&id) {
+            self.index.network(&old, false);
+        }
+        if let Some(new) = new {
+            self.index.network(new, true);
+            self.networks.insert(id, new.clone());
+        }
+    }
+
+    fn set_receipt(&mut self, sequence: u64, new: Option<&Arc<Receipt>>) {
+        if let Some(old) = self.receipts.remove(&sequence) {
+            self.index.receipts.remove(&(old.command, sequence));
+        }
+        if let Some(new) = new {
+            self.index.receipts.insert((new.command, sequence));
+            self.receipts.insert(sequence, new.clone());
+        }
+    }
+
     fn note_departure(&mut self, id: ServiceId) {
-        let departing = self.service(id).is_none() && self.revisions(id).next().is_some();
+        let departing = self.service(id).is_none() && self.newest_revision(id).is_some();
         set_member(&mut self.index.departing, id, departing);
     }
 
     fn edit_slots(&mut self, service: ServiceId, edit: impl FnOnce(&mut Slots)) {
-        let slots = self.slots.entry(service).or_default();
+        let slots = match self.slots.get_mut(&service) {
+            Some(slots) => slots,
+            None => self.slots.entry(service).or_default(),
+        };
         edit(slots);
         if slots.is_empty() {
             self.slots.remove(&service);
         }
     }
 
+    fn put_task(&mut self, new: &Arc<Task>) {
+        let old = self.tasks.insert(new.id, new.clone());
+        self.swap_task(old.as_ref(), None);
+        self.swap_task(None, Some(new));
+    }
+
     fn edit_task(&mut self, id: TaskId, edit: impl FnOnce(&mut Task)) {
-        if let Some(old) = self.task(id).cloned() {
-            let mut new = Task::clone(&old);
-            edit(&mut new);
-            self.swap_task(Some(&old), Some(&Arc::new(new)));
-        }
+        let Some(stored) = self.tasks.get_mut(&id) else { return };
+        let old = stored.clone();
+        edit(Arc::make_mut(stored));
+        let new = stored.clone();
+        self.swap_task(Some(&old), Some(&new));
     }
 
-    fn delete_task(&mut self, id: TaskId) {
-        if let Some(old) = self.tasks.remove(&id) {
-            self.swap_task(Some(&old), None);
-        }
-    }
-
-    /// `old` and `new` are the same task in the same slot.
+    /// Follows a change to `tasks`. `old` and `new` are the same task in the same slot.
     fn swap_task(&mut self, old: Option<&Arc<Task>>, new: Option<&Arc<Task>>) {
         let Some(task) = new.or(old) else { return };
-        let sides = || old.map(|old| (old, false)).into_iter().chain(new.map(|new| (new, true)));
-        sides().for_each(|(task, add)| self.index.task(task, add));
-        self.tasks.extend(new.map(|new| (new.id, new.clone())));
-        self.edit_slots(task.service, |slots| {
-            for (task, add) in sides() {
-                count(&mut slots.by_revision, task.revision, task, add);
-                if let Some(node) = task.node {
-                    count(&mut slots.by_node, node, task, add);
-                }
+        let [before, after] = [old, new].map(|task| task.map(Arc::as_ref));
+        self.index.task(before, after);
+        let recounts = Recount::between(before, after);
+        for Recount { node, from, to } in
+            recounts.clone().filter(|it| it.from.unended != it.to.unended)
+        {
+            if let Some(node) = node
+                && let Some(revision) = self.revisions.get(&(task.service, task.revision))
+            {
+                self.index.reserve(node, revision, i64::from(to.unended) - i64::from(from.unended));
             }
+        }
+        self.edit_slots(task.service, |slots| {
+            recounts.for_each(|recount| slots.recount(task.revision, recount));
             slots.edit(task.slot, |view| {
                 view.tasks.retain(|other| other.id != task.id);
                 view.tasks.extend(new.cloned());
@@ -275,7 +305,7 @@ impl State {
 
     fn unname_network(&mut self, id: NetworkId, retire: bool) {
         if let Some(network) = self.networks.get(&id) {
-            self.index.network(network, false);
+            self.index.network_name(network, false);
             set_member(&mut self.retired_networks, id, retire);
         }
     }

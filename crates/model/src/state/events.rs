@@ -15,12 +15,28 @@ use crate::{
     time::Timestamp,
 };
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Events {
-    /// By number.
-    kept: OrdMap<u64, (Timestamp, Arc<Event>)>,
+    /// By the number of their first.
+    batches: OrdMap<u64, Batch>,
+    /// The oldest batch may begin before this, with events that are no longer kept.
+    keep_from: u64,
     /// If present, what happened in other stacks or in none is passed over, and keeps its numbers.
     stacks: Option<Arc<BTreeSet<StackName>>>,
+}
+
+#[derive(Clone, Debug)]
+struct Batch {
+    at: Timestamp,
+    events: Arc<[Arc<Event>]>,
+}
+
+/// A snapshot does not keep the batches.
+impl PartialEq for Events {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same = self.batches.ptr_eq(&other.batches) && self.keep_from == other.keep_from;
+        self.stacks == other.stacks && (is_same || self.kept(0).eq(other.kept(0)))
+    }
 }
 
 /// Why a reader does not get all that followed its cursor.
@@ -36,23 +52,32 @@ pub enum Gap {
 impl Events {
     /// The number of the newest, or 0.
     pub fn last(&self) -> u64 {
-        self.kept.get_max().map_or(0, |(number, _)| *number)
+        self.batches.get_max().map_or(0, |(first, batch)| batch.last(*first))
     }
 
     /// The number before the oldest that is kept.
     pub fn forgotten(&self) -> u64 {
-        self.kept.get_min().map_or(0, |(number, _)| number.saturating_sub(1))
+        self.batches.get_min().map_or(0, |(first, _)| self.keep_from.max(*first).saturating_sub(1))
     }
 
     /// Oldest first, each with its number and time.
     pub fn after(&self, number: u64) -> impl Iterator<Item = (u64, Timestamp, &Event)> {
-        let later = self.kept.range(number.saturating_add(1)..);
-        let later = later.map(|(number, (at, event))| (*number, *at, &**event));
-        later.filter(|(.., event)| self.shows(event))
+        let later = self.kept(number.saturating_add(1));
+        later.map(|(number, at, event)| (number, at, &**event)).filter(|(.., it)| self.shows(it))
+    }
+
+    fn kept(&self, from: u64) -> impl Iterator<Item = (u64, Timestamp, &Arc<Event>)> {
+        let from = from.max(self.keep_from);
+        let start = self.batches.get_prev(&from).map_or(from, |(first, _)| *first);
+        self.batches.range(start..).flat_map(move |(&first, batch)| {
+            let passed = usize::try_from(from.saturating_sub(first)).unwrap_or(usize::MAX);
+            let events = batch.events.get(passed..).unwrap_or_default();
+            (from.max(first)..=u64::MAX).zip(events).map(|(number, it)| (number, batch.at, it))
+        })
     }
 
     pub(super) fn within(&self, stacks: &BTreeSet<StackName>) -> Self {
-        Self { kept: self.kept.clone(), stacks: Some(Arc::new(stacks.clone())) }
+        Self { stacks: Some(Arc::new(stacks.clone())), ..self.clone() }
     }
 
     fn shows(&self, event: &Event) -> bool {
@@ -67,18 +92,28 @@ impl Events {
     }
 
     pub(super) fn add(&mut self, batch: &EventBatch) {
-        let numbers = batch.first..=u64::MAX;
-        self.kept.extend(numbers.zip(batch.events.iter().map(|event| (batch.at, event.clone()))));
-        while let Some(&(oldest, _)) = self.kept.get_min().filter(|it| it.0 < batch.keep_from) {
-            self.kept.remove(&oldest);
+        if !batch.events.is_empty() {
+            let events = batch.events.as_slice().into();
+            self.batches.insert(batch.first, Batch { at: batch.at, events });
+        }
+        self.keep_from = self.keep_from.max(batch.keep_from);
+        while let Some(&(oldest, _)) =
+            self.batches.get_min().filter(|(first, it)| it.last(*first) < self.keep_from)
+        {
+            self.batches.remove(&oldest);
         }
     }
 
     pub(super) fn snapshot(&self) -> impl Iterator<Item = Change> {
-        self.kept.iter().map(|(&first, (at, event))| {
-            let events = vec![event.clone()];
-            Change::AddEvents(EventBatch { first, at: *at, events, keep_from: 0 })
+        self.kept(0).map(|(first, at, event)| {
+            Change::AddEvents(EventBatch { first, at, events: vec![event.clone()], keep_from: 0 })
         })
+    }
+}
+
+impl Batch {
+    fn last(&self, first: u64) -> u64 {
+        first.saturating_add(self.events.len() as u64 - 1)
     }
 }
 

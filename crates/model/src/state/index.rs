@@ -1,24 +1,31 @@
 //! Who holds what: names, addresses, ports, contents and room on nodes.
 //!
-//! Invariant: an object's entries follow from that object alone, and one function
-//! both adds and removes them. A task holds what it was given until it has ended.
+//! Invariant: an object's entries follow from that object alone, or for reservations from a task
+//! and its revision, and one function both adds and removes them. A task holds what it was given
+//! until it has ended.
 
 use std::{
+    borrow::Cow,
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
 
 use imbl::{OrdMap, OrdSet};
 
-use super::{State, placement::Rules};
+use super::{
+    State,
+    placement::Rules,
+    space::Space,
+    tally::{Recount, Reserved, Tally},
+};
 use crate::{
     content::{Content, ContentKind},
-    id::{ContentId, NetworkId, NodeId, ServiceId, TaskId},
-    name::ServiceName,
+    id::{CommandId, ContentId, NetworkId, NodeId, ServiceId, TaskId},
+    name::{ServiceName, StackName},
     network::Network,
     service::{Revision, RevisionNumber, Service},
-    spec::{Protocol, PublishMode},
-    task::{Task, TaskState},
+    spec::{Mode, Protocol, PublishMode},
+    task::Task,
     time::Timestamp,
 };
 
@@ -32,6 +39,13 @@ pub(super) struct Index {
     pub unplaced: OrdMap<ServiceId, Tally>,
     pub rest_ends: OrdSet<(Timestamp, Ipv4Addr)>,
     pub rules: Rules,
+    /// With their sequence numbers.
+    pub receipts: OrdSet<(CommandId, u64)>,
+    pub globals: OrdSet<ServiceId>,
+    pub stacked: OrdSet<(StackName, ServiceId)>,
+    pub subnets: Space,
+    pub encrypted: OrdSet<NetworkId>,
+    pub egress: OrdSet<NetworkId>,
     dependents: OrdSet<(String, ServiceId)>,
     members: OrdSet<(NetworkId, ServiceId)>,
     content_users: OrdSet<(ContentId, ServiceId, RevisionNumber)>,
@@ -39,9 +53,11 @@ pub(super) struct Index {
     fixed_addresses: OrdSet<(Ipv4Addr, ServiceId)>,
     port_claims: OrdSet<(Protocol, u16, Option<PortClaim>)>,
     host_ports: OrdSet<(Protocol, u16, NodeId, TaskId, Option<IpAddr>)>,
-    node_tasks: OrdSet<(NodeId, ServiceId, TaskId)>,
+    /// By service first, so that the entries which one pass makes lie together.
+    node_tasks: OrdSet<(ServiceId, NodeId, TaskId)>,
     node_revisions: OrdMap<(NodeId, ServiceId, RevisionNumber), Tally>,
     node_totals: OrdMap<NodeId, Tally>,
+    reserved: OrdMap<NodeId, Reserved>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,56 +72,6 @@ pub struct PortClaim {
     pub service: ServiceId,
     pub mode: PublishMode,
     pub host_ip: Option<IpAddr>,
-}
-
-/// Counts of tasks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// History included.
-    pub stored: u32,
-    pub unended: u32,
-    /// Unended, and not told to stop.
-    pub wanted: u32,
-    /// Wanted, and not yet prepared.
-    pub unprepared: u32,
-    /// Running, and meant to.
-    pub up: u32,
-    pub serving: u32,
-}
-
-impl Tally {
-    fn of(task: &Task) -> Self {
-        let wanted = task.is_wanted() && !task.has_ended();
-        Self {
-            stored: 1,
-            unended: (!task.has_ended()).into(),
-            wanted: wanted.into(),
-            unprepared: (wanted && task.status.state < TaskState::Ready).into(),
-            up: task.is_up().into(),
-            serving: task.is_serving().into(),
-        }
-    }
-
-    pub(super) fn plus(self, other: Self) -> Self {
-        self.combine(other, u32::saturating_add)
-    }
-
-    fn combine(self, other: Self, operation: fn(u32, u32) -> u32) -> Self {
-        Self {
-            stored: operation(self.stored, other.stored),
-            unended: operation(self.unended, other.unended),
-            wanted: operation(self.wanted, other.wanted),
-            unprepared: operation(self.unprepared, other.unprepared),
-            up: operation(self.up, other.up),
-            serving: operation(self.serving, other.serving),
-        }
-    }
-}
-
-pub(super) fn count<K: Ord + Clone>(map: &mut OrdMap<K, Tally>, key: K, task: &Task, add: bool) {
-    let operation = if add { u32::saturating_add } else { u32::saturating_sub };
-    let tally = map.get(&key).copied().unwrap_or_default().combine(Tally::of(task), operation);
-    set_entry(map, key, tally, tally.stored > 0);
 }
 
 pub(super) fn set_member<T: Ord + Clone>(set: &mut OrdSet<T>, value: T, member: bool) {
@@ -128,11 +94,35 @@ pub(super) fn name_key(name: &str) -> String {
     name.to_ascii_lowercase()
 }
 
+/// As [`name_key`], without a copy of a name that is its own key.
+pub(super) fn lower_case(name: &str) -> Cow<'_, str> {
+    match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => name_key(name).into(),
+        false => name.into(),
+    }
+}
+
+/// Most clusters leave such an index empty, and pay nothing for a search in it.
+pub(super) fn filed_under<'s>(
+    index: &'s OrdSet<(String, ServiceId)>,
+    key: &str,
+) -> impl Iterator<Item = ServiceId> + use<'s> {
+    let all = || (key.to_owned(), FIRST_SERVICE)..=(key.to_owned(), LAST_SERVICE);
+    let entries = (!index.is_empty()).then(|| index.range(all()));
+    entries.into_iter().flatten().map(|(_, service)| *service)
+}
+
 impl Index {
     pub fn service(&mut self, service: &Service, add: bool) {
         let (id, spec) = (service.id, &service.spec);
         set_entry(&mut self.service_names, name_key(spec.name.as_str()), id, add);
         self.rules.service(service, add);
+        if matches!(spec.mode, Mode::Global | Mode::GlobalJob) {
+            set_member(&mut self.globals, id, add);
+        }
+        if let Some(stack) = &spec.stack {
+            set_member(&mut self.stacked, (stack.clone(), id), add);
+        }
         for name in spec.depends_on.keys() {
             set_member(&mut self.dependents, (name_key(name.as_str()), id), add);
         }
@@ -166,16 +156,40 @@ impl Index {
         }
     }
 
-    pub fn task(&mut self, task: &Task, add: bool) {
-        let Some(node) = task.node else {
-            return count(&mut self.unplaced, task.service, task, add);
-        };
-        set_member(&mut self.node_tasks, (node, task.service, task.id), add);
-        count(&mut self.node_revisions, (node, task.service, task.revision), task, add);
-        count(&mut self.node_totals, node, task, add);
-        if task.has_ended() {
-            return;
+    /// One task's change from `old` to `new`. Entries that are the same for both are left alone.
+    pub fn task(&mut self, old: Option<&Task>, new: Option<&Task>) {
+        let Some(task) = new.or(old) else { return };
+        for recount in Recount::between(old, new) {
+            let Some(node) = recount.node else {
+                recount.apply(&mut self.unplaced, task.service);
+                continue;
+            };
+            recount.apply(&mut self.node_revisions, (node, task.service, task.revision));
+            recount.apply(&mut self.node_totals, node);
+            if recount.from.stored != recount.to.stored {
+                let entry = (task.service, node, task.id);
+                set_member(&mut self.node_tasks, entry, recount.to.stored > 0);
+            }
         }
+        let [old, new] = [old, new].map(|task| task.filter(|task| !task.has_ended()));
+        let holdings = [old, new].map(|task| task.map(|it| (it.node, &it.addresses, &it.ports)));
+        if holdings[0] != holdings[1] {
+            old.into_iter().for_each(|old| self.holdings(old, false));
+            new.into_iter().for_each(|new| self.holdings(new, true));
+        }
+    }
+
+    /// So many more of the revision's tasks on the node have not ended.
+    pub fn reserve(&mut self, node: NodeId, revision: &Revision, tasks: i64) {
+        let each = &revision.spec.task.resources.reservations;
+        if tasks != 0 && (each.cpus.0, each.memory.0) != (0, 0) {
+            let sum = self.reserved.get(&node).copied().unwrap_or_default().with(each, tasks);
+            set_entry(&mut self.reserved, node, sum, sum != Reserved::default());
+        }
+    }
+
+    fn holdings(&mut self, task: &Task, add: bool) {
+        let Some(node) = task.node else { return };
         for address in &task.addresses {
             set_member(&mut self.holders, (address.ip, Holder::Task(task.id)), add);
         }
@@ -185,8 +199,15 @@ impl Index {
         }
     }
 
-    /// Leaves the name alone if a newer network has taken it.
+    /// What a network has until it is deleted.
     pub fn network(&mut self, network: &Network, add: bool) {
+        network.subnets.iter().for_each(|subnet| self.subnets.cover(subnet.cidr, add));
+        set_member(&mut self.encrypted, network.id, add && network.spec.is_encrypted());
+        set_member(&mut self.egress, network.id, add && network.egress_only);
+    }
+
+    /// Leaves the name alone if a newer network has taken it.
+    pub fn network_name(&mut self, network: &Network, add: bool) {
         let key = name_key(network.spec.name.as_str());
         if !network.egress_only && (add || self.network_names.get(&key) == Some(&network.id)) {
             set_entry(&mut self.network_names, key, network.id, add);
@@ -205,28 +226,32 @@ impl Index {
 const FIRST_SERVICE: ServiceId = ServiceId::from_bits(0);
 const LAST_SERVICE: ServiceId = ServiceId::from_bits(u128::MAX);
 const FIRST_TASK: TaskId = TaskId::from_bits(0);
-const LAST_TASK: TaskId = TaskId::from_bits(u128::MAX);
 
 impl State {
     /// The node's tasks, history included.
     pub fn node_tasks(&self, node: NodeId) -> impl Iterator<Item = &Arc<Task>> {
-        self.tasks_between(node, FIRST_SERVICE, LAST_SERVICE)
+        let entries = self.index.node_revisions.range((node, FIRST_SERVICE, RevisionNumber(0))..);
+        let services = entries.take_while(move |((on, ..), _)| *on == node).map(|(key, _)| key.1);
+        let mut last = None;
+        let services = services.filter(move |service| last.replace(*service) != Some(*service));
+        services.flat_map(move |service| self.node_tasks_of(node, service))
     }
 
     /// The node's tasks of one service, history included.
     pub fn node_tasks_of(&self, node: NodeId, of: ServiceId) -> impl Iterator<Item = &Arc<Task>> {
-        self.tasks_between(node, of, of)
+        let entries = self.index.node_tasks.range((of, node, FIRST_TASK)..);
+        entries
+            .take_while(move |entry| (entry.0, entry.1) == (of, node))
+            .filter_map(|(_, _, task)| self.task(*task))
     }
 
-    fn tasks_between(
-        &self,
-        node: NodeId,
-        first: ServiceId,
-        last: ServiceId,
-    ) -> impl Iterator<Item = &Arc<Task>> {
-        let entries =
-            self.index.node_tasks.range((node, first, FIRST_TASK)..=(node, last, LAST_TASK));
-        entries.filter_map(|(_, _, task)| self.task(*task))
+    /// For each node that has a task, history included.
+    pub fn node_totals(&self) -> &OrdMap<NodeId, Tally> {
+        &self.index.node_totals
+    }
+
+    pub fn reserved(&self, node: NodeId) -> Reserved {
+        self.index.reserved.get(&node).copied().unwrap_or_default()
     }
 
     pub fn node_total(&self, node: NodeId) -> Tally {
@@ -261,10 +286,7 @@ impl State {
 
     /// The services whose `depends_on` holds `name`.
     pub fn dependents(&self, name: &ServiceName) -> impl Iterator<Item = ServiceId> + use<'_> {
-        let key = name_key(name.as_str());
-        let entries =
-            self.index.dependents.range((key.clone(), FIRST_SERVICE)..=(key, LAST_SERVICE));
-        entries.map(|(_, service)| *service)
+        filed_under(&self.index.dependents, &lower_case(name.as_str()))
     }
 
     /// The services that are on the network.

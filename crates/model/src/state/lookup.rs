@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, fmt::Display, str::FromStr, sync::Arc};
 
 use imbl::OrdMap;
 
-use super::{State, index::name_key};
+use super::{
+    State,
+    index::{lower_case, name_key},
+};
 use crate::{
     content::{Content, ContentKind},
     id::{NodeId, ServiceId},
@@ -18,15 +21,11 @@ use crate::{
 
 impl State {
     pub fn service_named(&self, name: &str) -> Option<&Arc<Service>> {
-        self.service(*self.index.service_names.get(&name_key(name))?)
+        self.service(*self.index.service_names.get(&*lower_case(name))?)
     }
 
     pub fn network_named(&self, name: &str) -> Option<&Arc<Network>> {
-        self.network(*self.index.network_names.get(&name_key(name))?)
-    }
-
-    pub fn node_named(&self, name: &str) -> Option<&Arc<Node>> {
-        self.nodes().find(|node| node.description.name.as_str().eq_ignore_ascii_case(name))
+        self.network(*self.index.network_names.get(&*lower_case(name))?)
     }
 
     /// The newest version.
@@ -55,7 +54,7 @@ impl State {
 
     /// Also of a removed service whose tasks are not all gone.
     pub fn service_name(&self, id: ServiceId) -> Option<&ServiceName> {
-        self.revisions(id).next_back().map(|revision| &revision.spec.name)
+        self.newest_revision(id).map(|revision| &revision.spec.name)
     }
 
     /// `web.3`, or `web.` and the node's name for a global service. A unit's only slot has no number.
@@ -84,8 +83,13 @@ impl State {
             .collect()
     }
 
+    /// In the order of their names.
     pub fn stack_services(&self, stack: &StackName) -> impl Iterator<Item = &Arc<Service>> {
-        self.services().filter(move |service| service.spec.stack.as_ref() == Some(stack))
+        let entries = self.index.stacked.range((stack.clone(), ServiceId::from_bits(0))..);
+        let own = entries.take_while(|(other, _)| other == stack);
+        let mut services: Vec<_> = own.filter_map(|(_, id)| self.service(*id)).collect();
+        services.sort_by_cached_key(|service| name_key(service.spec.name.as_str()));
+        services.into_iter()
     }
 
     pub fn find_stack(&self, text: &str) -> Result<&StackName, Refusal> {
@@ -104,7 +108,7 @@ impl State {
 
     pub fn find_node(&self, text: &str) -> Result<&Arc<Node>, Refusal> {
         let names = self.nodes().map(|node| node.description.name.as_str());
-        find(ObjectKind::Node, text, &self.nodes, self.node_named(text), |_| true, names)
+        find(ObjectKind::Node, text, &self.nodes.by_id, self.node_named(text), |_| true, names)
     }
 
     pub fn find_network(&self, text: &str) -> Result<&Arc<Network>, Refusal> {

@@ -9,8 +9,12 @@ mod apply;
 mod events;
 mod index;
 mod lookup;
+mod nodes;
 mod placement;
+mod slot_set;
 mod slots;
+mod space;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -23,8 +27,9 @@ use serde::{Deserialize, Serialize};
 use self::index::Index;
 pub use self::{
     events::{Events, Gap},
-    index::{Holder, PortClaim, Tally},
+    index::{Holder, PortClaim},
     slots::{Activity, SlotGroup, SlotView, Slots},
+    tally::{Reserved, Tally},
 };
 use crate::{
     assignment::Generation,
@@ -33,7 +38,6 @@ use crate::{
     id::{ClusterId, CommandId, ContentId, NetworkId, NodeId, ServiceId, TaskId},
     job::Job,
     network::Network,
-    node::Node,
     overlay::NetworkKey,
     rollout::Rollout,
     service::{Logins, Revision, RevisionNumber, Service},
@@ -64,7 +68,7 @@ pub struct State {
     /// By sequence number.
     receipts: OrdMap<u64, Arc<Receipt>>,
     receipts_forgotten: u64,
-    nodes: OrdMap<NodeId, Arc<Node>>,
+    nodes: nodes::Nodes,
     removals: OrdMap<NodeId, Removal>,
     services: OrdMap<ServiceId, Arc<Service>>,
     revisions: OrdMap<(ServiceId, RevisionNumber), Arc<Revision>>,
@@ -117,7 +121,8 @@ impl State {
     }
 
     pub fn receipt(&self, command: CommandId) -> Option<&Arc<Receipt>> {
-        self.receipts().find(|receipt| receipt.command == command)
+        let (found, sequence) = self.index.receipts.get_next(&(command, 0))?;
+        self.receipts.get(sequence).filter(|_| *found == command)
     }
 
     /// Every command that took effect after this sequence number has a receipt.
@@ -135,14 +140,6 @@ impl State {
         Generation { epoch, sequence: self.sequence }
     }
 
-    pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
-        self.nodes.get(&id)
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.nodes.values()
-    }
-
     pub fn service(&self, id: ServiceId) -> Option<&Arc<Service>> {
         self.services.get(&id)
     }
@@ -150,6 +147,11 @@ impl State {
     /// In the order of their names.
     pub fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
         self.index.service_names.values().filter_map(|id| self.service(*id))
+    }
+
+    /// Global services and global jobs.
+    pub fn global_services(&self) -> impl Iterator<Item = ServiceId> {
+        self.index.globals.iter().copied()
     }
 
     /// Services that are removed, and whose tasks are not all gone yet.
@@ -166,6 +168,11 @@ impl State {
     pub fn revisions(&self, service: ServiceId) -> impl DoubleEndedIterator<Item = &Arc<Revision>> {
         let all = (service, RevisionNumber(0))..=(service, RevisionNumber(u32::MAX));
         self.revisions.range(all).map(|(_, revision)| revision)
+    }
+
+    pub fn newest_revision(&self, service: ServiceId) -> Option<&Arc<Revision>> {
+        let (_, newest) = self.revisions.get_prev(&(service, RevisionNumber(u32::MAX)))?;
+        (newest.service == service).then_some(newest)
     }
 
     pub fn revision_of(&self, task: &Task) -> Option<&Arc<Revision>> {
@@ -221,6 +228,16 @@ impl State {
     /// Every network that holds address space.
     pub fn all_networks(&self) -> impl Iterator<Item = &Arc<Network>> {
         self.networks.values()
+    }
+
+    /// The cluster's own network, once it has been needed.
+    pub fn egress_network(&self) -> Option<NetworkId> {
+        self.index.egress.get_min().copied()
+    }
+
+    /// A retired one counts too.
+    pub fn has_encrypted_network(&self) -> bool {
+        !self.index.encrypted.is_empty()
     }
 
     /// Networks that are removed, and that tasks are still on.

@@ -9,7 +9,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{
     State,
-    index::{name_key, set_member},
+    index::{filed_under, lower_case, name_key, set_member},
 };
 use crate::{
     change::Change,
@@ -112,12 +112,13 @@ impl State {
 
     /// The services whose `with` holds `name`.
     pub fn followers(&self, name: &ServiceName) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
-        self.filed_under(&self.index.rules.followers, name_key(name.as_str()))
+        filed_under(&self.index.rules.followers, &lower_case(name.as_str()))
+            .filter_map(|id| self.service(id))
     }
 
     /// The services that mount the local volume of this name.
     pub fn volume_users(&self, name: &str) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
-        self.filed_under(&self.index.rules.volume_users, name.to_owned())
+        filed_under(&self.index.rules.volume_users, name).filter_map(|id| self.service(id))
     }
 
     /// Whether any stored revision has an `apart` or `conflicts` rule.
@@ -134,14 +135,5 @@ impl State {
     /// unit's rule may keep off a node.
     pub fn shunning_globals(&self) -> impl Iterator<Item = &Arc<Service>> {
         self.index.rules.shunning_globals.iter().filter_map(|id| self.service(*id))
-    }
-
-    fn filed_under<'s>(
-        &'s self,
-        index: &'s OrdSet<(String, ServiceId)>,
-        key: String,
-    ) -> impl Iterator<Item = &'s Arc<Service>> {
-        let entries = index.range((key.clone(), ServiceId::from_bits(0))..);
-        entries.take_while(move |(under, _)| *under == key).filter_map(|(_, id)| self.service(*id))
     }
 }

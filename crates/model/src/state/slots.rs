@@ -7,7 +7,11 @@ use std::sync::{Arc, LazyLock};
 
 use imbl::{OrdMap, OrdSet};
 
-use super::index::{Tally, set_member};
+use super::{
+    index::set_member,
+    slot_set::SlotSet,
+    tally::{Recount, Tally},
+};
 use crate::{
     id::NodeId,
     reason::Reason,
@@ -17,13 +21,18 @@ use crate::{
     time::Timestamp,
 };
 
+/// A copy is one pointer.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Slots {
+pub struct Slots(Arc<Tables>);
+
+/// The two vectors are in the order of their keys, and have no entry that counts nothing.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Tables {
     views: OrdMap<Slot, Arc<SlotView>>,
-    groups: OrdMap<SlotGroup, OrdSet<Slot>>,
+    groups: Vec<(SlotGroup, SlotSet)>,
     due: OrdSet<(Timestamp, Slot)>,
-    pub(super) by_revision: OrdMap<RevisionNumber, Tally>,
-    pub(super) by_node: OrdMap<NodeId, Tally>,
+    by_revision: Vec<(RevisionNumber, Tally)>,
+    by_node: OrdMap<NodeId, Tally>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,7 +93,7 @@ impl SlotView {
     }
 
     fn groups(&self) -> Vec<SlotGroup> {
-        let mut groups = Vec::new();
+        let mut groups = Vec::with_capacity(8);
         let mut unsettled = false;
         let unended = self.tasks.iter().filter(|task| !task.has_ended()).count();
         let homeless = self.record.as_ref().is_some_and(|record| record.home.is_none());
@@ -161,81 +170,118 @@ impl Slots {
 
     /// Whether the service has neither a slot nor a task.
     pub fn is_empty(&self) -> bool {
-        self.views.is_empty()
+        self.0.views.is_empty()
     }
 
     pub fn get(&self, slot: Slot) -> Option<&SlotView> {
-        self.views.get(&slot).map(Arc::as_ref)
+        self.0.views.get(&slot).map(Arc::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &SlotView)> {
-        self.views.iter().map(|(slot, view)| (*slot, view.as_ref()))
+        self.0.views.iter().map(|(slot, view)| (*slot, view.as_ref()))
     }
 
     /// The group's slots, in order.
     pub fn group(&self, group: SlotGroup) -> impl DoubleEndedIterator<Item = Slot> {
-        self.groups.get(&group).into_iter().flatten().copied()
+        static NONE: LazyLock<SlotSet> = LazyLock::new(SlotSet::default);
+        value(&self.0.groups, group).unwrap_or(&NONE).iter()
     }
 
     pub fn count(&self, group: SlotGroup) -> u32 {
-        self.groups.get(&group).map_or(0, |slots| u32::try_from(slots.len()).unwrap_or(u32::MAX))
+        value(&self.0.groups, group).map_or(0, SlotSet::len)
     }
 
     /// The groups that have a slot.
     pub fn groups(&self) -> impl Iterator<Item = SlotGroup> {
-        self.groups.keys().copied()
+        self.0.groups.iter().map(|(group, _)| *group)
     }
 
     /// Soonest first.
     pub fn due(&self) -> impl Iterator<Item = (Timestamp, Slot)> {
-        self.due.iter().copied()
+        self.0.due.iter().copied()
     }
 
     /// Counts of the tasks of one revision.
     pub fn tally(&self, revision: RevisionNumber) -> Tally {
-        self.by_revision.get(&revision).copied().unwrap_or_default()
+        value(&self.0.by_revision, revision).copied().unwrap_or_default()
     }
 
     /// Counts of all the service's tasks.
     pub fn total(&self) -> Tally {
-        self.by_revision.values().fold(Tally::default(), |sum, tally| sum.plus(*tally))
+        self.0.by_revision.iter().fold(Tally::default(), |sum, (_, tally)| sum.plus(*tally))
     }
 
     pub fn on_node(&self, node: NodeId) -> Tally {
-        self.by_node.get(&node).copied().unwrap_or_default()
+        self.0.by_node.get(&node).copied().unwrap_or_default()
     }
 
     /// The nodes that have a task of the service, history included.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.by_node.keys().copied()
+        self.0.by_node.keys().copied()
+    }
+
+    /// The same nodes, each with its counts.
+    pub fn by_node(&self) -> &OrdMap<NodeId, Tally> {
+        &self.0.by_node
+    }
+
+    pub(super) fn recount(&mut self, revision: RevisionNumber, recount: Recount) {
+        let Tables { by_revision, by_node, .. } = Arc::make_mut(&mut self.0);
+        edit_value(by_revision, revision, |tally| {
+            *tally = recount.applied_to(*tally);
+            tally.stored > 0
+        });
+        if let Some(node) = recount.node {
+            recount.apply(by_node, node);
+        }
     }
 
     pub(super) fn edit(&mut self, slot: Slot, edit: impl FnOnce(&mut SlotView)) {
-        let mut view = self.get(slot).cloned().unwrap_or_default();
+        let Tables { views, groups, due, .. } = Arc::make_mut(&mut self.0);
+        let mut fresh = None;
+        let view = match views.get_mut(&slot) {
+            Some(view) => Arc::make_mut(view),
+            None => fresh.insert(SlotView::default()),
+        };
         let (before, was_due) = (view.groups(), view.due());
-        edit(&mut view);
-        let after = view.groups();
-        for group in before.iter().filter(|group| !after.contains(group)) {
-            let emptied = self.groups.get_mut(group).is_some_and(|slots| {
-                slots.remove(&slot);
-                slots.is_empty()
-            });
-            if emptied {
-                self.groups.remove(group);
-            }
-        }
-        for group in after.iter().filter(|group| !before.contains(group)) {
-            self.groups.entry(*group).or_default().insert(slot);
-        }
-        for (due, member) in [(was_due, false), (view.due(), true)] {
-            if let Some(due) = due {
-                set_member(&mut self.due, (due, slot), member);
-            }
-        }
+        edit(view);
+        let (after, is_due) = (view.groups(), view.due());
         if view.record.is_none() && view.tasks.is_empty() {
-            self.views.remove(&slot);
-        } else {
-            self.views.insert(slot, Arc::new(view));
+            views.remove(&slot);
+        } else if let Some(fresh) = fresh {
+            views.insert(slot, Arc::new(fresh));
         }
+        for (these, others, member) in [(&before, &after, false), (&after, &before, true)] {
+            for group in these.iter().filter(|group| !others.contains(group)) {
+                edit_value(groups, *group, |slots| {
+                    slots.set(slot, member);
+                    slots.len() > 0
+                });
+            }
+        }
+        for (time, member) in [(was_due, false), (is_due, true)] {
+            if let Some(time) = time.filter(|_| was_due != is_due) {
+                set_member(due, (time, slot), member);
+            }
+        }
+    }
+}
+
+fn value<K: PartialEq, V>(entries: &[(K, V)], key: K) -> Option<&V> {
+    entries.iter().find(|(other, _)| *other == key).map(|(_, value)| value)
+}
+
+/// `edit` says whether the entry is to be kept.
+fn edit_value<K: Ord, V: Default>(
+    entries: &mut Vec<(K, V)>,
+    key: K,
+    edit: impl FnOnce(&mut V) -> bool,
+) {
+    let at = entries.iter().position(|(other, _)| *other >= key).unwrap_or(entries.len());
+    if entries.get(at).is_none_or(|(other, _)| *other != key) {
+        entries.insert(at, (key, V::default()));
+    }
+    if !edit(&mut entries[at].1) {
+        entries.remove(at);
     }
 }

@@ -3,7 +3,11 @@
 use serde_json::json;
 
 use super::*;
-use crate::{change::Change, codec};
+use crate::{
+    change::Change,
+    codec,
+    event::{Event, EventBatch},
+};
 
 const ID: &str = "0000000000000000000000001";
 const TIME: &str = "2026-01-01T00:00:00Z";
@@ -80,4 +84,68 @@ fn deleting_everything_leaves_no_index_entry() {
     let mut state = State::default();
     changes().iter().skip(1).for_each(|change| state.apply(change));
     assert_eq!(state, State { sequence: changes().len() as u64 - 1, ..State::default() });
+}
+
+#[test]
+fn reservations_are_summed_whichever_of_a_task_and_its_revision_comes_first() {
+    let task = json!({"resources": {"reservations": {"cpus": 3, "memory": 5}}});
+    let spec = json!({"name": "web", "task": task});
+    let revision = json!({"service": ID, "number": 1, "spec": spec, "created": TIME});
+    let changes = changes();
+    let is_task = |it: &&Change| matches!(it, Change::PutTask(_) | Change::PlaceTask { .. });
+    let node = NodeId::from_bits(1);
+    for at in 0..3 {
+        let mut steps: Vec<_> = changes.iter().filter(is_task).cloned().collect();
+        steps.insert(at, Change::PutRevision(serde_json::from_value(revision.clone()).unwrap()));
+        let mut state = State::default();
+        steps.iter().for_each(|change| state.apply(change));
+        assert_eq!(state.reserved(node), Reserved { nano_cpus: 3, memory_bytes: 5 });
+        let (service, number) = (ServiceId::from_bits(1), RevisionNumber(1));
+        for end in
+            [Change::DeleteTask(TaskId::from_bits(1)), Change::DeleteRevision { service, number }]
+        {
+            let mut state = state.clone();
+            state.apply(&end);
+            assert_eq!(state.reserved(node), Reserved::default());
+        }
+    }
+}
+
+#[test]
+fn events_are_kept_and_forgotten_one_by_one_whatever_their_batches() {
+    let (mut state, mut kept) = (State::default(), 1..1);
+    for (count, keep_from) in [(3, 0), (1, 2), (4, 0), (2, 6), (1, 9), (5, 14)] {
+        let (first, at) = (kept.end, Timestamp::default());
+        let events = (first..first + count).map(|epoch| Arc::new(Event::Restored { epoch }));
+        state.apply(&Change::AddEvents(EventBatch {
+            first,
+            at,
+            events: events.collect(),
+            keep_from,
+        }));
+        kept = kept.start.max(keep_from)..first + count;
+        let events = state.events();
+        assert_eq!((events.forgotten(), events.last()), (kept.start - 1, kept.end - 1));
+        for seen in 0..=kept.end {
+            let later = kept.clone().filter(|number| *number > seen);
+            let found = events.after(seen).map(|(number, _, event)| (number, event.clone()));
+            assert!(found.eq(later.map(|epoch| (epoch, Event::Restored { epoch }))));
+        }
+        let mut rebuilt = State::default();
+        state.snapshot().for_each(|change| rebuilt.apply(&change));
+        assert_eq!(rebuilt, state);
+    }
+}
+
+#[test]
+fn a_receipt_is_found_by_its_command_until_it_is_forgotten() {
+    let mut state = State::default();
+    for (sequence, command) in [(1, 9), (2, 4), (3, 6)] {
+        let (command, at, outcome) =
+            (CommandId::from_bits(command), Timestamp::default(), Default::default());
+        state.apply(&Change::PutReceipt(Arc::new(Receipt { command, sequence, at, outcome })));
+    }
+    state.apply(&Change::ForgetReceipts { through: 2 });
+    let found = [4, 5, 6, 9].map(|bits| Some(state.receipt(CommandId::from_bits(bits))?.sequence));
+    assert_eq!(found, [None, None, Some(3), None]);
 }

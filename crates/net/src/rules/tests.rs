@@ -82,7 +82,7 @@ fn a_remote_task_that_starts_changes_no_rule_and_one_out_of_reach_is_in_no_pool(
     cluster.network(INTERNAL).spec.options.insert("encrypted".into(), String::new());
     assert_eq!(members(after(&before, &cluster), FRONT), [ip(FRONT, 10), ip(FRONT, 11)]);
     assert_eq!(members(after(&before, &cluster), INTERNAL), [ip(INTERNAL, 10)]);
-    cluster.0.peers.remove(&node_id(2));
+    cluster.0.peers.to_mut().remove(&node_id(2));
     assert_eq!(members(after(&before, &cluster), FRONT), [ip(FRONT, 10)]);
 }
 

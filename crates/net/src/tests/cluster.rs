@@ -143,14 +143,17 @@ impl Cluster {
         for node in 1..=count {
             let address = (Ipv4Addr::new(198, 18, 0, node), OVERLAY_PORT_DEFAULT).into();
             let end = OverlayEnd { address, key: None };
-            self.0.peers.insert(node_id(node), Peer { number: NodeNumber(node.into()), end });
+            self.0
+                .peers
+                .to_mut()
+                .insert(node_id(node), Peer { number: NodeNumber(node.into()), end });
         }
         moves.iter().for_each(|&(task, node)| self.backend(task).node = node_id(node));
         self
     }
 
     pub fn peer(&mut self, node: u8) -> &mut Peer {
-        &mut self.0.peers[&node_id(node)]
+        &mut self.0.peers.to_mut()[&node_id(node)]
     }
 
     pub fn node_of(&self, task: u8) -> u8 {

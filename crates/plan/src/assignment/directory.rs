@@ -5,46 +5,63 @@ use std::{
     sync::Arc,
 };
 
-use imbl::OrdMap;
 use muster_model::{
     id::{NetworkId, NodeId, ServiceId},
     node::Node,
     overlay::Peer,
+    peers::PeerBook,
     state::State,
     task::Task,
 };
 
-use super::{listing::Listing, maps::set, own, touched::Touched};
+use super::{
+    listing::{HostChange, Listing},
+    touched::Touched,
+};
 use crate::loss;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Directory {
+    /// Only of the services that concern a node other than through its own tasks.
     listings: BTreeMap<ServiceId, Listing>,
     by_network: BTreeSet<(NetworkId, ServiceId)>,
     /// Each with its entrances.
     published: BTreeMap<ServiceId, BTreeSet<NetworkId>>,
-    peers: OrdMap<NodeId, Peer>,
+    /// All of those.
+    entrances: BTreeSet<NetworkId>,
+    peers: PeerBook,
 }
 
-/// What an update changed in the directory, and whom that may concern.
+/// What an update changed in the directory.
 #[derive(Default)]
 pub(super) struct News {
-    pub services: BTreeSet<ServiceId>,
-    /// Those that may have become another node's peer, ceased to be, or changed as one.
-    pub nodes: BTreeSet<NodeId>,
-    pub entrances: bool,
-    /// The nodes with a task on one of these are concerned.
-    pub networks: BTreeSet<NetworkId>,
+    pub services: Vec<ServiceNews>,
+    /// Whether a service has come to publish a port, or ceased to.
+    pub publications: bool,
+    /// The networks that have become an entrance, or ceased to be one.
+    pub entrances: Vec<NetworkId>,
+    /// Whether a node has joined that can be a peer.
+    pub peer_joined: bool,
+    /// Whether another has left, or changed as a peer.
+    pub peer_changed: bool,
+}
+
+pub(super) struct ServiceNews {
+    pub id: ServiceId,
+    pub hosts: HostChange,
+    /// It concerns the nodes with a task on one of these, which it has or had.
+    pub networks: Vec<NetworkId>,
     pub for_everyone: bool,
 }
 
 impl Directory {
     pub fn new(state: &State) -> Self {
-        let peers = state.nodes().filter_map(|node| Some((node.id, peer(node)?))).collect();
-        let mut directory = Self { peers, ..Self::default() };
+        let mut directory = Self::default();
+        state.nodes().for_each(|node| directory.peers.set(node.id, peer(node)));
         for id in state.services().map(|service| service.id).chain(state.departing_services()) {
-            directory.put(id, Listing::of(state, id), &mut News::default());
+            directory.put(id, Listing::of(state, id), HostChange::default(), &mut News::default());
         }
+        directory.entrances = directory.published.values().flatten().copied().collect();
         directory
     }
 
@@ -52,22 +69,26 @@ impl Directory {
         self.listings.get(&service)
     }
 
-    pub fn peers(&self) -> &OrdMap<NodeId, Peer> {
+    pub fn peers(&self) -> &PeerBook {
         &self.peers
     }
 
     /// The networks that every node needs, to reach the tasks behind published ports.
-    pub fn entrances(&self) -> impl Iterator<Item = NetworkId> {
-        self.published.values().flatten().copied()
+    pub fn entrances(&self) -> &BTreeSet<NetworkId> {
+        &self.entrances
     }
 
-    /// The services that concern a node with tasks on these networks.
-    pub fn concerning(&self, networks: &BTreeSet<NetworkId>) -> impl Iterator<Item = ServiceId> {
-        let on = networks.iter().flat_map(|&network| {
-            let from = self.by_network.range((network, ServiceId::from_bits(0))..);
-            from.take_while(move |(other, _)| *other == network).map(|(_, service)| *service)
-        });
-        on.chain(self.published.keys().copied())
+    pub fn published(&self) -> impl Iterator<Item = ServiceId> {
+        self.published.keys().copied()
+    }
+
+    pub fn is_published(&self, service: ServiceId) -> bool {
+        self.published.contains_key(&service)
+    }
+
+    pub fn services_on(&self, network: NetworkId) -> impl Iterator<Item = ServiceId> {
+        let from = self.by_network.range((network, ServiceId::from_bits(0))..);
+        from.take_while(move |(other, _)| *other == network).map(|(_, service)| *service)
     }
 
     pub fn update(
@@ -78,57 +99,64 @@ impl Directory {
         tasks: &[&Task],
     ) -> News {
         let mut news = News::default();
-        let rebalanced = loss::to_rebalance(before, state, &touched.nodes, tasks);
+        let rebalanced = loss::to_rebalance(before, state, &touched.nodes);
         let mut services: BTreeMap<_, Vec<_>> =
-            touched.services.iter().chain(&rebalanced).map(|id| (*id, Vec::new())).collect();
+            touched.services.iter().copied().chain(rebalanced).map(|id| (id, Vec::new())).collect();
         tasks.iter().for_each(|task| services.entry(task.service).or_default().push(*task));
         for (id, tasks) in services {
-            let tasks = Some(&tasks[..]).filter(|_| !rebalanced.contains(&id));
-            let new = match self.get(id) {
-                Some(old) => old.renewed(state, id, tasks),
-                None => Listing::of(state, id),
+            let (new, hosts) = match self.get(id) {
+                Some(old) => old.renewed(before, state, id, &tasks),
+                None => (Listing::of(state, id), HostChange::default()),
             };
-            self.put(id, new, &mut news);
+            self.put(id, new, hosts, &mut news);
         }
-
-        let hosts: BTreeSet<_> = tasks.iter().filter_map(|task| task.node).collect();
-        let is_changed =
-            |node: &NodeId| !own::services(before, *node).eq(own::services(state, *node));
-        news.nodes.extend(hosts.into_iter().filter(is_changed));
+        if news.services.iter().any(|service| service.for_everyone) {
+            let entrances = self.published.values().flatten().copied().collect();
+            news.entrances = self.entrances.symmetric_difference(&entrances).copied().collect();
+            self.entrances = entrances;
+        }
         for &id in &touched.nodes {
-            if set(&mut self.peers, id, state.node(id).and_then(|node| peer(node))) {
-                news.nodes.insert(id);
-                news.for_everyone = true;
-            }
+            self.put_peer(id, before, state, &mut news);
         }
         news
     }
 
-    fn put(&mut self, id: ServiceId, new: Option<Listing>, news: &mut News) {
-        let old = self.listings.get(&id);
-        let is_same = |(old, new): (&Listing, &Listing)| {
-            Arc::ptr_eq(&old.endpoint, &new.endpoint)
-                && (&old.networks, old.published) == (&new.networks, new.published)
+    fn put_peer(&mut self, id: NodeId, before: &State, state: &State, news: &mut News) {
+        let new = state.node(id).and_then(|node| peer(node));
+        if self.peers.get(id) != new.as_ref() {
+            self.peers.set(id, new);
+            match before.node(id) {
+                Some(_) => news.peer_changed = true,
+                None => news.peer_joined = true,
+            }
+        }
+    }
+
+    fn put(&mut self, id: ServiceId, new: Option<Listing>, hosts: HostChange, news: &mut News) {
+        let old = match new {
+            Some(new) => self.listings.insert(id, new),
+            None => self.listings.remove(&id),
         };
-        if old.zip(new.as_ref()).is_some_and(is_same) {
+        let (old, new) = (old.as_ref(), self.listings.get(&id));
+        let [had, has] = [old, new].map(|listing| listing.map_or(&[][..], |it| &it.networks));
+        let [was_published, is_published] = [old, new].map(|it| it.is_some_and(|it| it.published));
+        let [was, is] = [old, new].map(|listing| listing.map(|it| Arc::as_ptr(&it.endpoint)));
+        if (was, had, was_published) == (is, has, is_published) {
             return;
         }
-        news.services.insert(id);
-        for listing in old.into_iter().chain(&new) {
-            news.networks.extend(&listing.networks);
-            news.for_everyone |= listing.published;
+        if had != has {
+            had.iter().for_each(|network| _ = self.by_network.remove(&(*network, id)));
+            self.by_network.extend(has.iter().map(|network| (*network, id)));
         }
-        for network in old.iter().flat_map(|old| &old.networks) {
-            self.by_network.remove(&(*network, id));
-        }
-        let had = self.published.remove(&id);
-        self.listings.remove(&id);
-        if let Some(new) = new {
-            self.by_network.extend(new.networks.iter().map(|network| (*network, id)));
-            self.published.extend(new.published.then(|| (id, new.entrances().collect())));
-            self.listings.insert(id, new);
-        }
-        news.entrances |= had.as_ref() != self.published.get(&id);
+        match new.filter(|_| is_published) {
+            Some(new) => self.published.insert(id, new.entrances().collect()),
+            None => self.published.remove(&id),
+        };
+        news.publications |= was_published != is_published;
+        let left = had.iter().filter(|network| !has.contains(network));
+        let networks = has.iter().chain(left).copied().collect();
+        let for_everyone = was_published || is_published;
+        news.services.push(ServiceNews { id, hosts, networks, for_everyone });
     }
 }
 

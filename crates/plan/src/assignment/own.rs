@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use muster_model::{
     assignment::{AssignedTask, Assignment},
-    id::{NetworkId, NodeId, ServiceId, TaskId},
+    id::{NodeId, ServiceId, TaskId},
     image::RegistryLogin,
     state::State,
     task::Task,
@@ -14,8 +14,12 @@ use muster_model::{
 use super::maps::{set, set_all};
 use crate::command::registry_of;
 
-pub(super) fn set_task(assignment: &mut Assignment, state: &State, id: TaskId) -> bool {
-    let task = state.task(id).map(Arc::as_ref);
+pub(super) fn set_task(
+    assignment: &mut Assignment,
+    state: &State,
+    id: TaskId,
+    task: Option<&Task>,
+) -> bool {
     let live = task.filter(|task| !task.has_ended()).map(|task| {
         let target = target_of(state, task);
         Arc::new(AssignedTask { target, ..AssignedTask::from(task) })
@@ -40,23 +44,11 @@ fn target_of(state: &State, task: &Task) -> UnitState {
     }
 }
 
-/// The revisions and contents that the node's tasks refer to.
-pub(super) fn set_referents(assignment: &mut Assignment, state: &State, node: NodeId) -> bool {
-    let revisions = || state.node_revisions(node).map(|(revision, _)| revision);
-    let contents = revisions().flat_map(|it| it.bindings.contents());
+/// The secrets and configs that its revisions refer to.
+pub(super) fn set_contents(assignment: &mut Assignment, state: &State) -> bool {
+    let contents = assignment.revisions.values().flat_map(|it| it.bindings.contents());
     let contents = contents.filter_map(|id| Some((id, state.content(id)?))).collect();
-    let revisions = revisions().map(|it| ((it.service, it.number), it)).collect();
-    set_all(&mut assignment.revisions, revisions) | set_all(&mut assignment.contents, contents)
-}
-
-/// The services with a task on the node that has not ended.
-pub(super) fn services(state: &State, node: NodeId) -> impl Iterator<Item = ServiceId> {
-    state.node_revisions(node).map(|(revision, _)| revision.service)
-}
-
-/// The networks that those tasks are on.
-pub(super) fn networks(state: &State, node: NodeId) -> BTreeSet<NetworkId> {
-    state.node_revisions(node).flat_map(|(revision, _)| revision.bindings.all_networks()).collect()
+    set_all(&mut assignment.contents, contents)
 }
 
 /// For as long as a task there has an image to fetch, and only if all that do use one

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_model::{
     change::Change,
-    id::{NodeId, ServiceId, TaskId},
+    id::{NetworkId, NodeId, ServiceId, TaskId},
     state::State,
     unit::UnitState,
 };
@@ -15,8 +15,10 @@ pub(super) struct Touched {
     pub services: BTreeSet<ServiceId>,
     pub logins: BTreeSet<ServiceId>,
     pub nodes: BTreeSet<NodeId>,
+    /// Those that were there before.
+    pub networks: BTreeSet<NetworkId>,
     /// Something that may matter to every node: the cluster, the network key, the signers, or a
-    /// network or content in use.
+    /// content in use.
     pub shared: bool,
 }
 
@@ -49,7 +51,9 @@ impl Touched {
                     touched.shared |= new.signers != before.settings().signers;
                 }
                 // A new one reaches a node only with a task.
-                Change::PutNetwork(new) => touched.shared |= before.network(new.id).is_some(),
+                Change::PutNetwork(new) => {
+                    touched.networks.extend(before.network(new.id).map(|old| old.id))
+                }
                 Change::PutContent(new) => touched.shared |= before.content(new.id).is_some(),
                 // These reach a node only through a change to one of its tasks.
                 Change::PutRevision(_)

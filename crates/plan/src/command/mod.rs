@@ -44,7 +44,7 @@ impl Pass<'_> {
             if *action != Action::Unchanged {
                 self.room_changed = true;
                 if let ObjectRef::Service { id, .. } = object {
-                    self.wake([*id]);
+                    self.commission(*id);
                 }
             }
         }

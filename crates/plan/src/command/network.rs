@@ -98,7 +98,8 @@ impl Pass<'_> {
                 let (network, holder) = (spec.name.clone(), other.spec.name.clone());
                 return Err(Refusal::SubnetOverlap { network, subnet, holder, taken, leaving });
             }
-            if let Some(route) = subnets::host_routes(&self.state).find(|it| overlap(*it, subnet)) {
+            let mut routes = self.state.nodes().flat_map(|node| node.host_routes());
+            if let Some(route) = routes.find(|it| overlap(*it, subnet)) {
                 out.warnings.push(format!(
                     "network {}: subnet {subnet} overlaps {route}, which a node routes already; \
                      tasks will not reach the machines there",
@@ -114,8 +115,8 @@ impl Pass<'_> {
 
     /// The cluster's own network, made when it is first needed.
     pub(super) fn egress_network(&mut self) -> Result<NetworkId, Refusal> {
-        if let Some(network) = self.state.all_networks().find(|network| network.egress_only) {
-            return Ok(network.id);
+        if let Some(network) = self.state.egress_network() {
+            return Ok(network);
         }
         let name = EGRESS_NAME.parse::<NetworkName>();
         let name = name.map_err(|_| Refusal::not_found(ObjectKind::Network, EGRESS_NAME, []))?;

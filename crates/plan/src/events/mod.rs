@@ -72,7 +72,7 @@ struct Teller<'a> {
 /// apply them to would cost its indexes too.
 #[derive(Default)]
 struct Seen {
-    tasks: BTreeMap<TaskId, Task>,
+    tasks: BTreeMap<TaskId, Arc<Task>>,
     services: BTreeMap<ServiceId, Arc<Service>>,
     rollouts: BTreeMap<ServiceId, Arc<Rollout>>,
     jobs: BTreeMap<ServiceId, Arc<Job>>,

@@ -1,5 +1,7 @@
 //! The turns in a task's life that are events. The states between them are not.
 
+use std::sync::Arc;
+
 use muster_model::{
     event::{Event, TaskEvent},
     id::TaskId,
@@ -10,7 +12,7 @@ use muster_model::{
 use super::{Teller, quote};
 
 impl Teller<'_> {
-    pub(super) fn task_made(&mut self, task: &Task) {
+    pub(super) fn task_made(&mut self, task: &Arc<Task>) {
         let reason = Box::new(task.reason.clone());
         let what = match task.node {
             Some(_) => TaskEvent::Placed(reason),
@@ -21,9 +23,9 @@ impl Teller<'_> {
     }
 
     pub(super) fn task_edited(&mut self, id: TaskId, edit: impl FnOnce(&mut Task)) {
-        let stored = || self.before.task(id).map(|task| Task::clone(task));
-        let Some(old) = self.seen.tasks.remove(&id).or_else(stored) else { return };
-        let mut new = old.clone();
+        let stored = || self.before.task(id).cloned();
+        let Some(old) = self.seen.tasks.get(&id).cloned().or_else(stored) else { return };
+        let mut new = Task::clone(&old);
         edit(&mut new);
         for remark in new.status.remarks.iter().filter(|it| !old.status.remarks.contains(it)) {
             let text = quote(self.before, self.before.revision_of(&new), &remark.text);
@@ -32,7 +34,7 @@ impl Teller<'_> {
         if let Some(what) = self.turn(&old, &new) {
             self.task_event(&new, what);
         }
-        self.seen.tasks.insert(id, new);
+        self.seen.tasks.insert(id, Arc::new(new));
     }
 
     fn turn(&self, old: &Task, new: &Task) -> Option<TaskEvent> {

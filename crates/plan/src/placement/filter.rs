@@ -3,7 +3,7 @@
 //! Invariant: a node's reservations count every task on it that has not ended,
 //! starting or stopping, less those that the new task waits for.
 
-use std::net::IpAddr;
+use std::{borrow::Cow, net::IpAddr};
 
 use ipnet::IpNet;
 use muster_model::{
@@ -11,7 +11,7 @@ use muster_model::{
     id::NodeId,
     image::Platform,
     name::ServiceName,
-    node::{Availability, Node, NodeStatus, SilenceCause},
+    node::{Availability, Node, NodeStatus, Role, SilenceCause},
     reason::Filter,
     service::Revision,
     spec::{Driver, MountSource, Reservations, ServiceSpec, VolumeSource},
@@ -107,7 +107,7 @@ pub fn unmet_constraint(spec: &ServiceSpec, node: &Node) -> Option<Filter> {
     let metadata = || {
         let has = |key: &str| property(node, &ConstraintKey::NodeLabel(key.to_owned()));
         let (key, values) =
-            rules.metadata.iter().find(|(key, values)| !values.contains(&has(key)))?;
+            rules.metadata.iter().find(|(key, values)| !values.contains(&*has(key)))?;
         Some(Filter::Metadata { key: key.clone(), values: values.clone() })
     };
     unmet.cloned().map(Filter::Constraint).or_else(machine).or_else(metadata)
@@ -132,24 +132,28 @@ fn matches(constraint: &Constraint, node: &Node) -> bool {
         ConstraintKey::Arch => format!("linux/{}", value.to_lowercase())
             .parse::<Platform>()
             .is_ok_and(|named| named.architecture == node.description.platform.architecture),
-        ref key => property(node, key).to_lowercase() == value.to_lowercase(),
+        ref key => match property(node, key) {
+            has if has.is_ascii() && value.is_ascii() => has.eq_ignore_ascii_case(value),
+            has => has.to_lowercase() == value.to_lowercase(),
+        },
     }
 }
 
 /// Empty for a label that the node lacks.
-pub fn property(node: &Node, key: &ConstraintKey) -> String {
+pub fn property<'n>(node: &'n Node, key: &ConstraintKey) -> Cow<'n, str> {
     let description = &node.description;
     let value = match key {
-        ConstraintKey::Id => Some(node.id.to_string()),
-        ConstraintKey::Hostname => Some(description.hostname.clone()),
-        ConstraintKey::Ip => description.address.map(|address| address.to_string()),
-        ConstraintKey::Role => Some(format!("{:?}", node.role)),
-        ConstraintKey::Os => Some(description.platform.os.clone()),
-        ConstraintKey::Arch => description.platform.architecture.clone(),
+        ConstraintKey::Id => Some(node.id.to_string().into()),
+        ConstraintKey::Hostname => Some(Cow::from(&description.hostname)),
+        ConstraintKey::Ip => description.address.map(|address| address.to_string().into()),
+        ConstraintKey::Role if node.role == Role::Manager => Some("Manager".into()),
+        ConstraintKey::Role => Some("Worker".into()),
+        ConstraintKey::Os => Some(Cow::from(&description.platform.os)),
+        ConstraintKey::Arch => description.platform.architecture.as_ref().map(Cow::from),
         ConstraintKey::NodeLabel(name) => {
-            node.labels.get(name).or(description.labels.get(name)).cloned()
+            node.labels.get(name).or(description.labels.get(name)).map(Cow::from)
         }
-        ConstraintKey::EngineLabel(name) => description.labels.get(name).cloned(),
+        ConstraintKey::EngineLabel(name) => description.labels.get(name).map(Cow::from),
     };
     value.unwrap_or_default()
 }
@@ -184,27 +188,31 @@ fn short_of(
     need: &Reservations,
     yielding: Vec<&Task>,
 ) -> Option<Filter> {
-    let lacks = |capacity: u64, amount: &dyn Fn(&Reservations) -> u64| {
-        let of =
-            |revision: &Revision| u128::from(amount(&revision.spec.task.resources.reservations));
-        amount(need) > 0 && {
-            let held =
-                state.node_revisions(node.id).map(|(it, tally)| of(it) * u128::from(tally.unended));
-            let freed = yielding.iter().filter_map(|task| state.revision_of(task)).map(|it| of(it));
-            held.sum::<u128>() + u128::from(amount(need))
-                > u128::from(capacity) + freed.sum::<u128>()
-        }
+    if *need == Reservations::default() {
+        return None;
+    }
+    let lacks = |capacity: u64, held: &dyn Fn() -> u128, amount: &dyn Fn(&Reservations) -> u64| {
+        let freed = yielding.iter().filter_map(|task| state.revision_of(task));
+        let freed = freed.map(|it| u128::from(amount(&it.spec.task.resources.reservations)));
+        amount(need) > 0
+            && held() + u128::from(amount(need)) > u128::from(capacity) + freed.sum::<u128>()
     };
-    let description = &node.description;
-    if lacks(description.cpus.0, &|it| it.cpus.0) {
+    let (description, reserved) = (&node.description, state.reserved(node.id));
+    if lacks(description.cpus.0, &|| reserved.nano_cpus, &|it| it.cpus.0) {
         return Some(Filter::Cpus(need.cpus));
     }
-    if lacks(description.memory.0, &|it| it.memory.0) {
+    if lacks(description.memory.0, &|| reserved.memory_bytes, &|it| it.memory.0) {
         return Some(Filter::Memory(need.memory));
     }
     let (name, count) = need.generic.iter().find(|(name, _)| {
-        let capacity = description.generic_resources.get(*name).copied().unwrap_or(0);
-        lacks(capacity, &|it| it.generic.get(*name).copied().unwrap_or(0))
+        let amount = |it: &Reservations| it.generic.get(*name).copied().unwrap_or(0);
+        let held = || {
+            let each = state.node_revisions(node.id).map(|(it, tally)| {
+                u128::from(amount(&it.spec.task.resources.reservations)) * u128::from(tally.unended)
+            });
+            each.sum()
+        };
+        lacks(description.generic_resources.get(*name).copied().unwrap_or(0), &held, &amount)
     })?;
     Some(Filter::Generic { name: name.clone(), count: *count })
 }

@@ -7,10 +7,12 @@ mod company;
 pub mod displacing;
 mod evening;
 pub mod filter;
+mod ladder;
 pub mod pod;
 mod ranking;
 mod ripples;
 pub mod ties;
+mod tournament;
 mod volumes;
 
 use muster_model::{
@@ -22,7 +24,9 @@ use muster_model::{
     task::{PublishedPort, Slot, Task},
 };
 
-pub use self::{aversion::Aversion, evening::next_move, ranking::Ranking, ripples::Ripples};
+pub use self::{
+    aversion::Aversion, evening::next_move, ladder::is_wide, ranking::Ranking, ripples::Ripples,
+};
 use self::{
     company::{Company, Member},
     ties::Presence,
@@ -168,10 +172,7 @@ pub fn choose(
                 let counted = state.task(task.id).is_some_and(|stored| stored.is_wanted());
                 ranking.reopen(node, counted);
             }
-            // What rules a node out for this task need not do so for the service's next.
-            let is_particular =
-                holders.is_some() || state.followers(&request.revision.spec.name).next().is_some();
-            match search(state, ranking, request, &company, is_particular, |node, members| {
+            match search(state, ranking, request, &company, holders.as_ref(), |node, members| {
                 seat(node, freely, members)
             }) {
                 Ok(seat) => return Ok(seat),
@@ -207,7 +208,7 @@ fn search(
     ranking: &mut Ranking,
     request: &Request,
     company: &Company,
-    is_particular: bool,
+    holders: Option<&Holders>,
     seat: impl Fn(NodeId, &[Member]) -> Result<Seat, Filter>,
 ) -> Result<Seat, Vec<(Filter, u32)>> {
     let aversion = |node| request.aversion.to(state, request.revision, node);
@@ -227,8 +228,9 @@ fn search(
         }
     }
     let found = ranking.take(aversion, |node| seat(node, &company.attached));
-    let found = found.ok_or_else(|| ranking.ruled_out());
-    if is_particular {
+    let found = found.ok_or_else(|| ranking.ruled_out(holders));
+    // What rules a node out for this task need not do so for the service's next.
+    if holders.is_some() || state.followers(&request.revision.spec.name).next().is_some() {
         ranking.reopen_all();
     }
     found

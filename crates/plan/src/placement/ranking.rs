@@ -1,113 +1,64 @@
-//! Orders the nodes for one revision's tasks, least loaded first.
+//! Offers one revision's tasks to the nodes, least loaded first.
 //!
-//! Nodes are the leaves of a tree with a level for each spread preference, and
-//! each level evens out the service's tasks. Invariant: room only shrinks while a
-//! ranking is in use, so a node that is ruled out is not tried again for every task.
+//! Each level of spread preferences evens out the service's tasks. Invariant: room only shrinks
+//! while a ranking is in use, so a node that is ruled out is not tried again for every task.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use muster_model::{
-    constraint::ConstraintKey, id::NodeId, reason::Filter, service::Revision, state::State,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
-use super::filter::property;
+use muster_model::{id::NodeId, reason::Filter, service::Revision, state::State};
+
+use super::{
+    ladder::{Ladder, Shelf, Vertex, count_against},
+    volumes::Holders,
+};
 
 /// A service that fails on more nodes than this is at fault itself, and the search ends.
 const AVOIDED_MAX: usize = 32;
 
 pub struct Ranking {
-    root: Branch,
-    paths: BTreeMap<NodeId, Vec<Key>>,
-    /// For each node that is ruled out, its place in `filters`.
-    closed: BTreeMap<NodeId, usize>,
+    ladder: Ladder,
+    /// Where the ladder goes back to.
+    shelf: Arc<Shelf>,
+    /// For each node that was tried and is ruled out, its place in `filters`.
+    closed: BTreeMap<Vertex, usize>,
     filters: Vec<(Filter, u32)>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
-    Value(String),
-    Node(NodeId),
-}
-
-/// Tasks of this service, then tasks of all services.
-type Load = (i64, i64);
-
-#[derive(Default)]
-struct Branch {
-    load: Load,
-    children: BTreeMap<Key, Branch>,
-    /// The children that have a node left to try.
-    open: BTreeSet<(Load, Key)>,
-}
-
-impl Branch {
-    /// Adds `load` along the path and opens or closes its node. Says whether this branch is open.
-    fn update(&mut self, path: &[Key], load: Load, open: bool) -> bool {
-        self.load = (self.load.0 + load.0, self.load.1 + load.1);
-        let Some((key, rest)) = path.split_first() else { return open };
-        let child = self.children.entry(key.clone()).or_default();
-        self.open.remove(&(child.load, key.clone()));
-        if child.update(rest, load, open) {
-            self.open.insert((child.load, key.clone()));
-        }
-        !self.open.is_empty()
-    }
-
-    fn best(&self) -> Option<NodeId> {
-        match self.open.first()? {
-            (_, Key::Node(node)) => Some(*node),
-            (_, value) => self.children.get(value)?.best(),
-        }
-    }
-
-    fn emptier_than(&self, path: &[Key]) -> Option<NodeId> {
-        let (key, rest) = path.split_first()?;
-        let (own, ((least, _), _)) = (self.children.get(key)?, self.open.first()?);
-        if least + 1 < own.load.0 { self.best() } else { own.emptier_than(rest) }
-    }
-
-    fn list_fullest_first(&self, nodes: &mut Vec<NodeId>) {
-        let mut children: Vec<_> = self.children.iter().filter(|(_, it)| it.load.0 > 0).collect();
-        children.sort_by_key(|(_, child)| std::cmp::Reverse(child.load));
-        for (key, child) in children {
-            match key {
-                Key::Node(node) => nodes.push(*node),
-                Key::Value(_) => child.list_fullest_first(nodes),
-            }
+impl Drop for Ranking {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.shelf.put(std::mem::take(&mut self.ladder));
         }
     }
 }
 
 impl Ranking {
     pub fn new(state: &State, revision: &Revision) -> Self {
-        let spread = revision.spec.task.placement.spread.iter();
-        let levels: Vec<ConstraintKey> = spread.filter_map(|key| key.parse().ok()).collect();
-        let slots = state.slots(revision.service);
-        let (mut root, mut paths) = (Branch::default(), BTreeMap::new());
-        for node in state.nodes() {
-            let values = levels.iter().map(|key| Key::Value(property(node, key)));
-            let path: Vec<_> = values.chain([Key::Node(node.id)]).collect();
-            let (own, all) = (slots.on_node(node.id).wanted, state.node_total(node.id).wanted);
-            root.update(&path, (own.into(), all.into()), true);
-            paths.insert(node.id, path);
-        }
-        Self { root, paths, closed: BTreeMap::new(), filters: Vec::new() }
+        let shelf = state.node_memo::<Shelf>();
+        let ladder = shelf.take(state, revision);
+        Self { ladder, shelf, closed: BTreeMap::new(), filters: Vec::new() }
     }
 
     /// Tries the node again, for the successor of a task on it. A task that is
     /// `counted` no longer is.
     pub fn reopen(&mut self, node: NodeId, counted: bool) {
+        let Some(node) = self.ladder.find(node) else { return };
         if let Some((_, count)) = self.closed.remove(&node).and_then(|at| self.filters.get_mut(at))
         {
             *count -= 1;
         }
-        self.update(node, -i64::from(counted), true);
+        self.ladder.alter(node, -i32::from(counted), true);
     }
 
     /// Tries every node again.
     pub fn reopen_all(&mut self) {
         self.filters.clear();
-        std::mem::take(&mut self.closed).into_keys().for_each(|node| self.update(node, 0, true));
+        for node in std::mem::take(&mut self.closed).into_keys() {
+            self.ladder.alter(node, 0, true);
+        }
     }
 
     /// Gives a task to the best node that `seat` accepts. Nodes to which there is an `aversion`
@@ -119,62 +70,75 @@ impl Ranking {
     ) -> Option<T> {
         let (mut avoided, mut found) = (Vec::new(), None);
         while found.is_none()
-            && let Some(node) = self.root.best()
+            && let Some(node) = self.ladder.best()
         {
-            match aversion(node).filter(|_| avoided.len() < AVOIDED_MAX) {
+            match aversion(self.ladder.id(node)).filter(|_| avoided.len() < AVOIDED_MAX) {
                 Some(degree) => {
                     avoided.push((degree, node));
-                    self.update(node, 0, false);
+                    self.ladder.alter(node, 0, false);
                 }
                 None => found = self.offer(node, &seat),
             }
         }
         avoided.sort_by_key(|(degree, _)| *degree);
         for (_, node) in avoided {
-            self.update(node, 0, true);
+            self.ladder.alter(node, 0, true);
             found = found.or_else(|| self.offer(node, &seat));
         }
         found
     }
 
-    fn offer<T>(&mut self, node: NodeId, seat: impl Fn(NodeId) -> Result<T, Filter>) -> Option<T> {
-        let seat = seat(node).map_err(|filter| self.close(node, filter)).ok()?;
-        self.update(node, 1, true);
+    fn offer<T>(&mut self, node: Vertex, seat: impl Fn(NodeId) -> Result<T, Filter>) -> Option<T> {
+        let seat = seat(self.ladder.id(node)).map_err(|filter| self.rule_out(node, filter)).ok()?;
+        self.ladder.alter(node, 1, true);
         Some(seat)
     }
 
     /// The nodes that have a task of the service, from the fullest branch down at each level.
     pub fn fullest_first(&self) -> Vec<NodeId> {
-        let mut nodes = Vec::new();
-        self.root.list_fullest_first(&mut nodes);
-        nodes
+        self.ladder.fullest_first()
+    }
+
+    /// The nodes that have a wanted task of the service and would get no new one, by their own
+    /// condition or by the revision's constraints.
+    pub fn misplaced(&self) -> &BTreeSet<NodeId> {
+        self.ladder.misplaced()
     }
 
     /// The best node left to try to which a task of `node` could go to make the spread more even.
     pub fn emptier_than(&self, node: NodeId) -> Option<NodeId> {
-        self.root.emptier_than(self.paths.get(&node)?)
+        Some(self.ladder.id(self.ladder.emptier_than(self.ladder.find(node)?)?))
     }
 
     pub fn close(&mut self, node: NodeId, filter: Filter) {
-        self.update(node, 0, false);
-        let at = self.filters.iter().position(|(known, _)| *known == filter).unwrap_or_else(|| {
-            self.filters.push((filter, 0));
-            self.filters.len() - 1
-        });
-        self.filters[at].1 += 1;
-        self.closed.insert(node, at);
-    }
-
-    fn update(&mut self, node: NodeId, tasks: i64, open: bool) {
-        if let Some(path) = self.paths.get(&node) {
-            self.root.update(path, (tasks, tasks), open);
+        if let Some(node) = self.ladder.find(node) {
+            self.rule_out(node, filter);
         }
     }
 
-    /// The most frequent first.
-    pub fn ruled_out(&self) -> Vec<(Filter, u32)> {
-        let mut filters: Vec<_> =
-            self.filters.iter().filter(|(_, count)| *count > 0).cloned().collect();
+    fn rule_out(&mut self, node: Vertex, filter: Filter) {
+        self.ladder.alter(node, 0, false);
+        self.closed.insert(node, count_against(&mut self.filters, filter, 1));
+    }
+
+    /// The most frequent first. A node that is not among the `holders` counts against that,
+    /// whatever else bars it.
+    pub fn ruled_out(&self, holders: Option<&Holders>) -> Vec<(Filter, u32)> {
+        let mut filters = self.ladder.bars().to_vec();
+        if let Some(Holders { nodes, filter }) = holders {
+            let mut others: u32 = filters.drain(..).map(|(_, count)| count).sum();
+            for bar in nodes.iter().filter_map(|node| self.ladder.bar(self.ladder.find(*node)?)) {
+                count_against(&mut filters, bar.clone(), 1);
+                others -= 1;
+            }
+            count_against(&mut filters, filter.clone(), others);
+        }
+        for (filter, count) in &self.filters {
+            count_against(&mut filters, filter.clone(), *count);
+        }
+        filters.retain(|(_, count)| *count > 0);
+        // Every waiting task keeps a copy.
+        filters.shrink_to_fit();
         filters
             .sort_by_cached_key(|(filter, count)| (std::cmp::Reverse(*count), filter.to_string()));
         filters

@@ -21,7 +21,11 @@ use super::{displacing, ties, volumes};
 use crate::pass::Work;
 
 #[derive(Default)]
-pub struct Ripples(BTreeMap<ServiceId, Ripple>);
+pub struct Ripples {
+    noted: BTreeMap<ServiceId, Ripple>,
+    /// The last service that was found to have no ties, unless a spec has changed since.
+    untied: Option<ServiceId>,
+}
 
 struct Ripple {
     /// As it was before the first change.
@@ -32,24 +36,44 @@ struct Ripple {
 impl Ripples {
     /// `state` is the one that `change` is about to be applied to.
     pub fn note(&mut self, state: &State, change: &Change) {
-        let Some((id, slot, node)) = subject(state, change) else { return };
+        if let Some(subject) = subject(state, change).filter(|(id, ..)| self.untied != Some(*id)) {
+            self.note_subject(state, subject);
+        }
+        if matches!(
+            change,
+            Change::PutService(_)
+                | Change::DeleteService(_)
+                | Change::PutRevision(_)
+                | Change::DeleteRevision { .. }
+        ) {
+            self.doubt_ties();
+        }
+    }
+
+    /// For when specs change in another way than by a noted change.
+    pub fn doubt_ties(&mut self) {
+        self.untied = None;
+    }
+
+    fn note_subject(&mut self, state: &State, (id, slot, node): Subject) {
         let current = state.service(id).map(|service| &service.spec);
-        let Some(spec) = current.or_else(|| Some(&state.revisions(id).next_back()?.spec)) else {
+        let Some(spec) = current.or_else(|| Some(&state.newest_revision(id)?.spec)) else {
             return;
         };
-        if !self.0.contains_key(&id) && !is_tied(state, id, spec) {
+        if !self.noted.contains_key(&id) && !is_tied(state, id, spec) {
+            self.untied = Some(id);
             return;
         }
         let fresh = || Ripple { spec: spec.clone(), nodes: BTreeSet::new() };
         let tasks =
             slot.and_then(|slot| state.slots(id).get(slot)).into_iter().flat_map(|it| &it.tasks);
         let nodes = tasks.filter_map(|task| task.node).chain(node);
-        self.0.entry(id).or_insert_with(fresh).nodes.extend(nodes);
+        self.noted.entry(id).or_insert_with(fresh).nodes.extend(nodes);
     }
 
     /// Adds the work that follows from the changes noted so far, and forgets them.
     pub fn spread(&mut self, state: &State, work: &mut BTreeMap<ServiceId, Work>) {
-        for (id, Ripple { spec, nodes }) in std::mem::take(&mut self.0) {
+        for (id, Ripple { spec, nodes }) in std::mem::take(&mut self.noted) {
             let tied = ties::reachable(&spec, |spec| neighbours(state, spec));
             let itself = state.service(id).filter(|_| !tied.is_empty());
             for service in tied.into_iter().chain(itself).chain(shunning_globals(state, &spec)) {
@@ -66,8 +90,10 @@ impl Ripples {
     }
 }
 
-/// The service and slot that the change is to, and a node that it brings them to.
-fn subject(state: &State, change: &Change) -> Option<(ServiceId, Option<Slot>, Option<NodeId>)> {
+/// The service and slot that a change is to, and a node that it brings them to.
+type Subject = (ServiceId, Option<Slot>, Option<NodeId>);
+
+fn subject(state: &State, change: &Change) -> Option<Subject> {
     let of = |task, node| state.task(task).map(|task| (task.service, Some(task.slot), node));
     match change {
         Change::PutTask(task) => Some((task.service, Some(task.slot), task.node)),

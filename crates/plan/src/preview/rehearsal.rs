@@ -81,7 +81,7 @@ impl Rehearsal {
             // Real ids are drawn from entropy, so these meet none of them.
             rng: StdRng::seed_from_u64(state.sequence()),
             effort_left: effort.0,
-            nodes: state.nodes().count(),
+            nodes: state.node_count(),
             timers: BTreeMap::new(),
             stirring: BTreeSet::new(),
             beat: 0,

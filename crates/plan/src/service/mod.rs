@@ -13,12 +13,16 @@ pub mod rebalance;
 pub mod rollout;
 pub mod scale;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use muster_model::{
-    id::ServiceId,
+    id::{NodeId, ServiceId},
     reason::Reason,
     service::{RevisionNumber, Service},
+    spec::ServiceSpec,
     state::{SlotGroup, Slots},
     task::Slot,
     time::Timestamp,
@@ -27,7 +31,7 @@ use muster_model::{
 use crate::{
     Pass,
     pass::Work,
-    placement::{Ranking, filter, ties},
+    placement::{self, Ranking, filter, ties},
 };
 
 pub struct Round<'p, 'r> {
@@ -137,7 +141,7 @@ impl<'p, 'r> Round<'p, 'r> {
     /// The slots with a task on a node where it may not stay.
     fn evicted(&self) -> Vec<Slot> {
         let (state, id) = (&self.pass.state, self.service.id);
-        let unfit = self.slots().nodes().filter(|node| {
+        let unfit = self.doubtful_nodes().into_iter().filter(|node| {
             state.revisions(id).any(|revision| {
                 state.node_tally(*node, id, revision.number).wanted > 0
                     && (filter::eviction(state, &revision.spec, *node).is_some()
@@ -146,6 +150,20 @@ impl<'p, 'r> Round<'p, 'r> {
         });
         let tasks = unfit.flat_map(|node| state.node_tasks_of(node, id));
         tasks.filter(|task| task.is_wanted()).map(|task| task.slot).collect()
+    }
+
+    /// Among these are all from which a task may be evicted.
+    fn doubtful_nodes(&self) -> BTreeSet<NodeId> {
+        let (state, id) = (&self.pass.state, self.service.id);
+        let live = || state.revisions(id).filter(|it| self.slots().tally(it.number).wanted > 0);
+        // For any other, it also matters what else is on the node.
+        let is_plain = |spec: &ServiceSpec| {
+            !spec.is_pod() && !spec.is_unit() && spec.task.placement.with.is_empty()
+        };
+        if !placement::is_wide(state, id) || !live().all(|revision| is_plain(&revision.spec)) {
+            return self.slots().nodes().collect();
+        }
+        live().flat_map(|revision| Ranking::new(state, revision).misplaced().clone()).collect()
     }
 
     fn wake(&self) -> Option<Timestamp> {

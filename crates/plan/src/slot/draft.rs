@@ -111,7 +111,10 @@ impl Draft {
             pass.emit(Change::DeleteTask(gone.id));
         }
         if stored.record.as_deref() != Some(&self.record) {
-            pass.emit(Change::PutSlot { service, slot, record: Arc::new(self.record) });
+            let last = pass.last_record.take().filter(|last| **last == self.record);
+            let record =
+                pass.last_record.insert(last.unwrap_or_else(|| self.record.into())).clone();
+            pass.emit(Change::PutSlot { service, slot, record });
         }
         for task in self.tasks {
             let Some(old) = stored.tasks.iter().find(|old| old.id == task.id) else {

@@ -4,7 +4,7 @@
 //! prepared (stop-first) or ready (start-first), and only above the floor.
 
 use muster_model::{
-    id::{NodeId, TaskId},
+    id::NodeId,
     reason::Reason,
     spec::UpdateOrder,
     task::{DesiredState, Placing, Task, TaskState},
@@ -41,7 +41,7 @@ impl Round<'_, '_> {
             .filter(|restarts| draft.task(restarts.last_task).is_none_or(Task::was_rejected));
         let pause = rejected.map(|restarts| (restarts.last_end, restarts.not_before));
         if pause.is_none_or(|(from, until)| draft.has_waited(from, until, self.pass.now)) {
-            draft.add_task(TaskId::from_bits(self.pass.random_bits()), target, self.pass.now);
+            draft.add_task(self.pass.task_id(), target, self.pass.now);
         }
     }
 
@@ -74,7 +74,9 @@ impl Round<'_, '_> {
             Request { revision: &revision, slot: draft.slot, home, earlier, sharing, aversion };
         let ranking = self.rankings.entry(task.revision).or_default();
         let seat = placement::choose(&self.pass.state, ranking, &request)?;
-        let cursors = self.pass.cursors.clone();
+        let networks = revision.bindings.all_networks();
+        let cursors: Vec<_> =
+            networks.map(|id| (id, self.pass.cursors.get(&id).copied())).collect();
         let addresses = self.pass.task_addresses(&revision, earlier).and_then(|addresses| {
             let mut held =
                 earlier.iter().filter(|task| !task.has_ended()).flat_map(|it| &it.addresses);
@@ -83,7 +85,12 @@ impl Round<'_, '_> {
                 shared => Ok((addresses, shared)),
             }
         });
-        let (addresses, shared) = addresses.inspect_err(|_| self.pass.cursors = cursors)?;
+        let (addresses, shared) = addresses.inspect_err(|_| {
+            for (network, cursor) in cursors {
+                self.pass.cursors.remove(&network);
+                self.pass.cursors.extend(cursor.map(|ip| (network, ip)));
+            }
+        })?;
         let shares_room = seat.shares_room || shared;
         Ok(Placing { node: seat.node, addresses, ports: seat.ports, shares_room })
     }

@@ -34,6 +34,9 @@ pub fn check(before: &State, changes: &[Change], after: &State) {
     nothing_is_given_twice(after);
     crate::pods::a_node_runs_one_of_an_id(after);
     history_is_bounded(after);
+    if !changes.is_empty() {
+        crate::indexes::follow_from_the_objects(after);
+    }
 }
 
 pub fn is_ready(task: &Task) -> bool {
@@ -225,6 +228,9 @@ pub fn nothing_is_left_to_plan(state: &State, now: Timestamp) {
 pub fn assignments_follow(assignments: &mut Assignments, changes: &[Change], state: &State) {
     let before = assignments.clone();
     let touched = assignments.update(state, changes);
+    if !changes.is_empty() {
+        crate::indexes::nodes_hear_what_they_should(assignments, state);
+    }
     for id in state.nodes().map(|node| node.id) {
         let (kept, fresh) = (assignments.get(id).unwrap(), assignment(state, id));
         assert_eq!(*kept, Assignment { generation: kept.generation, ..fresh });

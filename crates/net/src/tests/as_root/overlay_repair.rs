@@ -127,7 +127,7 @@ fn peers_that_go_and_a_tear_down_leave_nothing() {
         let node = Machine::open(host, 1);
         let state = |count| {
             let mut cluster = shop();
-            cluster.0.peers = cluster.0.peers.take(count);
+            cluster.0.peers = cluster.0.peers.to_mut().take(count).into_iter().collect();
             node.apply(&cluster.wanted_on(1));
             (node.ways(), node.host.sh(listing), node.router.sh("nft list ruleset"))
         };
