@@ -11,7 +11,7 @@ bin := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 sudo := $(if $(filter 0,$(shell id -u)),,sudo)
 as_root := --config 'target."cfg(unix)".runner = "scripts/as-root"'
 
-.PHONY: build package demo cluster test test-install test-vm soak quick lint bench bench-scale picture
+.PHONY: build package demo cluster test test-install test-vm soak quick lint bench bench-scale bench-planner picture
 
 build:
 	@scripts/install build
@@ -78,6 +78,10 @@ bench-scale:
 	@scripts/install build cluster >&2
 	@$(MAKE) --no-print-directory build >&2
 	@scripts/as-root $(bin)/xtask scale --muster $(bin)/muster $(ARGS)
+
+bench-planner:
+	@scripts/install build >&2
+	@$(CARGO) bench --locked --profile $(PROFILE) -p muster-plan --bench planner -- $(ARGS)
 
 picture:
 	@scripts/install build cluster picture
