@@ -1,7 +1,8 @@
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
-# `make demo PROFILE=dev` builds sooner and runs slower.
-PROFILE ?= release
+# `make demo PROFILE=dev` builds sooner and runs slower. Packages and benchmarks get `dist`.
+PROFILE ?= $(if $(filter package bench%,$(MAKECMDGOALS)),dist,release)
+export PROFILE
 # Where the demo listens.
 PORT ?= 8080
 # How long `make soak` runs the simulator.
@@ -81,7 +82,8 @@ bench-scale:
 
 bench-planner:
 	@scripts/install build >&2
-	@$(CARGO) bench --locked --profile $(PROFILE) -p muster-plan --bench planner -- $(ARGS)
+	@$(MAKE) --no-print-directory build >&2
+	@$(bin)/xtask planner $(ARGS)
 
 picture:
 	@scripts/install build cluster picture

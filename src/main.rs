@@ -12,6 +12,9 @@ use std::process::ExitCode;
 
 use crate::cli::{Arguments, Command};
 
+#[global_allocator]
+static HEAP: muster_heap::Allocator = muster_heap::Allocator;
+
 fn main() -> ExitCode {
     let Arguments { command, options } = match cli::arguments() {
         Ok(arguments) => arguments,

@@ -126,7 +126,7 @@ impl Member {
 
     /// Whether the cluster has no other node.
     pub fn is_alone(&self) -> bool {
-        self.manager().is_some_and(|manager| manager.watch().borrow().nodes().count() == 1)
+        self.manager().is_some_and(|manager| manager.watch().borrow().node_count() == 1)
     }
 
     pub fn show_standing(&self) {

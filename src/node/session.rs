@@ -53,6 +53,8 @@ pub async fn keep_session(node: Arc<Member>) -> Result<(), Fault> {
             Err(UplinkError::Denied(Denial::Refused(cause))) if is_first => {
                 return Err(failed(format!("the cluster refuses this node: {cause}")).into());
             }
+            // Its own manager is still opening its store, and may be the only one.
+            Err(UplinkError::NoAddress) if node.should_manage() => {}
             // Its words hold the time, so each would count as new.
             Err(_) if shut_out && !is_news => {}
             Err(error) => backoff.complain(format!("cannot connect to the leader: {error}")),

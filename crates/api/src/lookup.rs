@@ -42,6 +42,13 @@ impl Found<'_> {
 
 /// Where several kinds have the name, the first of `kinds` wins.
 pub fn find<'a>(state: &'a State, kinds: &[ObjectKind], text: &str) -> Result<Found<'a>, Error> {
+    // Not finding it as a service would cost a look at every one, for a suggestion.
+    if kinds.starts_with(&[ObjectKind::Service, ObjectKind::Stack])
+        && state.service_named(text).is_none()
+        && let Some(stack) = state.stack_named(text)
+    {
+        return Ok(Found::Stack(stack));
+    }
     let (mut by_id, mut suggestions) = (Vec::new(), Vec::new());
     for &kind in kinds {
         match find_kind(state, kind, text) {

@@ -13,7 +13,7 @@ mod swarm;
 mod system;
 pub mod version;
 
-use std::time::SystemTime;
+use std::{ops::Deref, sync::Arc, time::SystemTime};
 
 use axum::{Router, middleware};
 use muster_agent::Agent;
@@ -22,7 +22,17 @@ use muster_model::time::Timestamp;
 
 /// What every route is given.
 #[derive(Clone)]
-struct Engine {
+struct Engine(Arc<Parts>);
+
+impl Deref for Engine {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+struct Parts {
     node: Backend,
     agent: Agent,
     door: tokio::sync::mpsc::Sender<muster_api::Passage>,
@@ -31,12 +41,12 @@ struct Engine {
 
 /// Answers every path that no other API on the socket has.
 pub fn router(node: &Node) -> Router {
-    let engine = Engine {
+    let engine = Engine(Arc::new(Parts {
         node: Backend::of(node),
         agent: node.agent.clone(),
         door: node.door.clone(),
         execs: Default::default(),
-    };
+    }));
     let routes = routes()
         .method_not_allowed_fallback(system::unknown)
         .fallback(system::unknown)

@@ -131,6 +131,18 @@ impl Host {
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
+    /// Its claim on the processors while others want them too, where other hosts have 100. It does
+    /// nothing without the `cpu` controller.
+    pub fn set_cpu_weight(&self, weight: u32) {
+        for cgroup in &self.0.cgroups {
+            for (file, value) in [("cpu.weight", weight), ("cpu.shares", weight * 1024 / 100)] {
+                if cgroup.path.join(file).exists() {
+                    fs::write(cgroup.path.join(file), value.to_string()).unwrap();
+                }
+            }
+        }
+    }
+
     /// Kills every process in the host, and waits until they are gone. It can run nothing afterwards.
     pub fn end(&self) {
         self.0.kill();

@@ -49,8 +49,10 @@ impl Briefing {
 }
 
 pub(crate) fn managers(state: &State) -> Vec<Contact> {
-    let managers = state.nodes().filter(|node| node.role == Role::Manager);
-    managers.map(|node| Contact { node: node.id, address: node.description.advertised }).collect()
+    state
+        .managers()
+        .map(|node| Contact { node: node.id, address: node.description.advertised })
+        .collect()
 }
 
 /// The one of `roots` that signed the chain's leaf itself, whatever the time is now.

@@ -112,7 +112,8 @@ pub(crate) enum Whereabouts {
 pub(crate) struct Hello {
     /// Random for each process, which tells a restart from a second machine.
     pub instance: u64,
-    pub description: NodeDescription,
+    /// Boxed, since each session's channel has room for 32 hellos.
+    pub description: Box<NodeDescription>,
     /// The certificate that it has installed, leaf first.
     pub chain: Vec<Payload>,
     pub farewell: Option<Farewell>,

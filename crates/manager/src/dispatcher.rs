@@ -49,7 +49,7 @@ impl Dispatcher {
             }
             return before.nodes().chain(state.nodes()).map(|node| node.id).collect();
         };
-        let mut told = self.assignments.update(state, changes);
+        let mut told = self.assignments.update_lazily(state, changes);
         if let Some(holds) = &mut self.holds {
             let scene = Scene { state, assignments: &self.assignments, now };
             told.append(&mut holds.follow(&before, changes, &told, scene));
@@ -67,6 +67,11 @@ impl Dispatcher {
         self.holds.as_ref().is_some_and(|holds| holds.awaits(node))
     }
 
+    /// Whether a task's stop signal waits for confirmations.
+    pub fn holds_a_stop(&self) -> bool {
+        self.holds.as_ref().is_some_and(Holds::has_stop)
+    }
+
     /// When [`expire`](Self::expire) is due.
     pub fn deadline(&self) -> Option<Instant> {
         self.holds.as_ref()?.deadline()
@@ -82,7 +87,8 @@ impl Dispatcher {
     }
 
     /// At the newest generation, since the node may hold the same from another manager.
-    pub fn assignment(&self, node: NodeId) -> Option<Assignment> {
+    pub fn assignment(&mut self, node: NodeId) -> Option<Assignment> {
+        self.assignments.settle(node);
         Some(Assignment {
             generation: self.generation(),
             held: self.holds.iter().flat_map(|holds| holds.held(node)).collect(),

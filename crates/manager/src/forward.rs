@@ -5,6 +5,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use muster_model::{
     command::{Action, Effect, ObjectRef, Outcome},
     id::NodeId,
@@ -88,8 +89,14 @@ pub(crate) fn route(manager: &Manager, server: &Server) -> Route {
 }
 
 impl Manager {
-    pub(crate) async fn run(&self, mut errand: Errand) -> Result<Outcome, ManagerError> {
-        let (deadline, before) = (Instant::now() + PATIENCE, self.state().sequence());
+    /// Boxed, or each of its many callers would get a copy of the code.
+    pub(crate) fn run(&self, errand: Errand) -> BoxFuture<'_, Result<Outcome, ManagerError>> {
+        Box::pin(self.persist(errand))
+    }
+
+    async fn persist(&self, mut errand: Errand) -> Result<Outcome, ManagerError> {
+        let (deadline, before) =
+            (Instant::now() + PATIENCE, self.store.watch().borrow().sequence());
         let (mut statuses, mut doubted) = (self.store.status(), false);
         loop {
             let status = statuses.borrow_and_update().clone();

@@ -120,6 +120,11 @@ impl Holds {
         self.debts.contains_key(&node)
     }
 
+    pub fn has_stop(&self) -> bool {
+        // Their patience is the longest, so they are the last but for those about to run out.
+        self.waves.values().next_back().is_some_and(|wave| wave.kind == Kind::Stop)
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.waves.keys().next().map(|(at, _)| *at)
     }

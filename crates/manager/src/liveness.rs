@@ -24,6 +24,12 @@ pub const TICK: Duration = Duration::from_millis(250);
 /// cannot add up with a heartbeat's period to suspicion.
 const PAUSE: Duration = Duration::from_millis(1500);
 
+/// Sessions that are later than this show an overloaded leader, which excuses so many times as
+/// much silence, up to the last.
+const LATENESS_MIN: Duration = Duration::from_millis(250);
+const LATENESS_FACTOR: u32 = 4;
+const LATENESS_SLACK_MAX: Duration = Duration::from_secs(20);
+
 const RESTART_GRACE: Duration = Duration::from_secs(60);
 
 /// For agents to find a new leader. It grows with the cluster, since they register at a limited rate.
@@ -43,8 +49,11 @@ const NODES_PER_TURN: usize = 50;
 pub struct Liveness {
     watches: BTreeMap<NodeId, Watch>,
     last_tick: Instant,
-    /// Not counted of any silence, since a large cluster's heartbeats are further apart.
+    /// Not counted of any silence, since a large cluster's heartbeats are further apart, and a
+    /// busy leader reads them late.
     slack: Duration,
+    /// The part of it that is due at the next tick for such lateness.
+    lag: Duration,
     /// No finding of silence is made before this.
     grace_until: Instant,
     /// The exception: the old leader, and from when it may be found suspect.
@@ -85,6 +94,7 @@ impl Liveness {
             watches: state.nodes().map(|node| (node.id, watch(node))).collect(),
             last_tick: now,
             slack: Duration::ZERO,
+            lag: Duration::ZERO,
             grace_until: now + election_grace(state),
             predecessor: predecessor.map(|(node, _)| (node, now + PREDECESSOR_GRACE)),
             leases: Leases::new(now),
@@ -109,6 +119,11 @@ impl Liveness {
         if !self.is_settled() {
             self.watches.entry(node).and_modify(|watch| watch.since = watch.since.max(at));
         }
+    }
+
+    /// A session has waited this long for its thread.
+    pub fn lagged(&mut self, lateness: Duration) {
+        self.lag = LATENESS_SLACK_MAX.min(lateness.saturating_sub(LATENESS_MIN) * LATENESS_FACTOR);
     }
 
     /// The node is about to be granted leases that count from `at`, or from earlier.
@@ -137,7 +152,8 @@ impl Liveness {
             while ids.next_if(|id| id < node).is_some() {}
             ids.peek() == Some(node)
         });
-        self.slack = heartbeat::slack(heartbeat::period(self.watches.len())).max(fading);
+        let spacing = heartbeat::slack(heartbeat::period(self.watches.len()));
+        self.slack = fading.max(spacing + std::mem::take(&mut self.lag));
         self.leases.forget_removed(state);
         let alone = state.nodes().nth(1).is_none();
         let (mut findings, mut silent) = (Vec::new(), Vec::new());
@@ -202,6 +218,8 @@ impl Liveness {
         if gap < PAUSE {
             return;
         }
+        // Its sessions were as late, and that is excused here.
+        self.lag = Duration::ZERO;
         self.grace_until = now + election_grace(state);
         self.predecessor = None;
         self.next_turn = self.next_turn.map(|turn| turn + gap);
@@ -237,6 +255,6 @@ fn is_crowd(state: &State, silent: &[(&Node, Watch)]) -> bool {
 }
 
 fn election_grace(state: &State) -> Duration {
-    let nodes = u32::try_from(state.nodes().count()).unwrap_or(u32::MAX);
+    let nodes = u32::try_from(state.node_count()).unwrap_or(u32::MAX);
     ELECTION_GRACE + ELECTION_GRACE_PER_NODE * nodes
 }

@@ -3,15 +3,15 @@
 //! Invariant: every call ends within its deadline, with a committed result or the cause.
 
 use std::{
-    collections::HashMap,
     io::Write,
     net::SocketAddr,
     ops::Deref,
     path::PathBuf,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use futures_util::future::BoxFuture;
 use muster_model::{
     command::{Command, Outcome},
     id::{CommandId, NodeId},
@@ -126,6 +126,8 @@ pub struct Parts {
     pub(crate) reseating: tokio::sync::Mutex<()>,
     pub(crate) stop: watch::Sender<bool>,
     pub(crate) requests: Requests,
+    /// Each command that was given to this manager holds a copy until it is answered.
+    under_way: Arc<()>,
     /// Why it ended, once its files are closed.
     ended: watch::Receiver<Option<ManagerError>>,
 }
@@ -170,7 +172,7 @@ impl Manager {
             client,
             book,
             credentials,
-            heard: Arc::new(Mutex::new(HashMap::<NodeId, Instant>::new())),
+            heard: Heard::default(),
             meter: Meter::default(),
             views: Views::default(),
             register: Mutex::default(),
@@ -179,6 +181,7 @@ impl Manager {
             reseating: tokio::sync::Mutex::new(()),
             stop: watch::Sender::new(false),
             requests,
+            under_way: Arc::default(),
             ended,
         });
         let manager = Self(parts, Mandate::default());
@@ -200,13 +203,21 @@ impl Manager {
     /// returns, [`read`](Self::read) and [`watch`](Self::watch) show the result.
     pub async fn execute(&self, command: Command) -> Result<Outcome, ManagerError> {
         let (id, command) = (CommandId::from_bits(rand::random()), self.signed(command));
+        let _counted = self.under_way.clone();
         self.run(Errand::Command { id, command, tried_after: None }).await
     }
 
+    /// How many calls of [`execute`](Self::execute) have yet to return.
+    pub fn commands_under_way(&self) -> usize {
+        Arc::strong_count(&self.under_way) - 1
+    }
+
     /// The state with every acknowledged change, confirmed by a quorum.
-    pub async fn read(&self) -> Result<State, ManagerError> {
-        let state = self.store.read().await.map_err(|cause| self.name_the_missing(cause.into()))?;
-        Ok(self.1.narrow(state))
+    pub fn read(&self) -> BoxFuture<'_, Result<State, ManagerError>> {
+        Box::pin(async {
+            let state = self.store.read().await;
+            Ok(self.1.narrow(state.map_err(|cause| self.name_the_missing(cause.into()))?))
+        })
     }
 
     /// The last state known to be committed. It stays readable without a quorum.

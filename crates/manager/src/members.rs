@@ -71,7 +71,7 @@ impl Manager {
             (self.state(), self.seats())
         };
         let manages = |state: &State, id| state.node(id).is_some_and(|it| it.role == Role::Manager);
-        let managers = state.nodes().filter(|node| node.role == Role::Manager);
+        let managers = state.managers();
         let unseated = managers.filter(|node| seats.iter().all(|seat| seat.node != node.id));
         let surplus = seats.iter().map(|seat| seat.node).filter(|id| !manages(&state, *id));
         let mut unfinished = false;

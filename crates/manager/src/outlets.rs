@@ -18,6 +18,7 @@ use muster_model::{
 };
 use muster_store::{Status, Store, Term};
 use tokio::{
+    runtime::Handle,
     sync::{mpsc, watch},
     time::sleep_until,
 };
@@ -37,11 +38,14 @@ const HURRIED_TASKS_MAX: usize = 64;
 /// Turns that have to be waited for are taken in company.
 const TURNS_PAUSE: Duration = Duration::from_millis(10);
 
+const BATCH: usize = 64;
+
 pub(crate) type Outlet = watch::Sender<Option<Arc<Assignment>>>;
 
 /// From a node's session.
 pub(crate) enum Word {
-    Opened(Term, Weak<Outlet>),
+    /// With the runtime that carries the session.
+    Opened(Term, Weak<Outlet>, Handle),
     InForce(Generation),
 }
 
@@ -52,6 +56,8 @@ struct Outlets {
     term: Option<Term>,
     open: BTreeMap<NodeId, Weak<Outlet>>,
     turns: Turns,
+    /// That of the newest session, which in a large cluster carries nearly all.
+    carrier: Handle,
 }
 
 /// Runs until no more sessions can come. A follower has none, and works out no assignments.
@@ -64,7 +70,14 @@ pub(crate) async fn run(store: Store, mut words: mpsc::Receiver<(NodeId, Word)>)
         let Some(Gathered { state, .. }) = backlog.next().await else { return };
         let (dispatcher, turns) = (Dispatcher::new(&state), Turns::new(Instant::now()));
         drop(state);
-        let mut outlets = Outlets { backlog, dispatcher, term: None, open: BTreeMap::new(), turns };
+        let mut outlets = Outlets {
+            backlog,
+            dispatcher,
+            term: None,
+            open: BTreeMap::new(),
+            turns,
+            carrier: Handle::current(),
+        };
         outlets.hear(&store, node, word).await;
         outlets.serve(&store, &mut words).await;
     }
@@ -76,10 +89,10 @@ impl Outlets {
     async fn serve(mut self, store: &Store, words: &mut mpsc::Receiver<(NodeId, Word)>) {
         let (status, mut heard) = (store.status(), Vec::new());
         while !matches!(*status.borrow(), Status::Following { .. }) {
-            while let Some(node) = self.turns.next(Instant::now()) {
-                self.send(node);
-            }
-            let turn = self.turns.due(Instant::now()).map(|due| due + TURNS_PAUSE);
+            self.send_some().await;
+            let now = Instant::now();
+            let turn =
+                self.turns.due(now).map(|due| if due > now { due + TURNS_PAUSE } else { due });
             let due = turn.into_iter().chain(self.dispatcher.deadline()).min();
             tokio::select! {
                 Some(gathered) = self.backlog.next() => self.follow(gathered),
@@ -99,10 +112,21 @@ impl Outlets {
         }
     }
 
+    /// After a full batch it waits for the sessions to have had their go. With thousands woken
+    /// at once, their heartbeats and pulses would wait for seconds.
+    async fn send_some(&mut self) {
+        for _ in 0..BATCH {
+            let Some(node) = self.turns.next(Instant::now()) else { return };
+            self.send(node);
+        }
+        drop(self.carrier.spawn(tokio::task::yield_now()).await);
+    }
+
     async fn hear(&mut self, store: &Store, node: NodeId, word: Word) {
         let nodes = match word {
             Word::InForce(generation) => self.dispatcher.in_force(node, generation),
-            Word::Opened(term, outlet) => {
+            Word::Opened(term, outlet, carrier) => {
+                self.carrier = carrier;
                 let registered = store.watch().borrow().sequence();
                 while self.dispatcher.generation().sequence < registered
                     && let Some(gathered) = self.backlog.next().await
@@ -125,7 +149,14 @@ impl Outlets {
 
     fn follow(&mut self, Gathered { state, changes }: Gathered) {
         let touched = self.dispatcher.follow(&state, changes.as_deref(), Instant::now());
-        let hurried = hurried(&state, &changes.unwrap_or_default());
+        let changes = changes.unwrap_or_default();
+        match self.dispatcher.holds_a_stop() {
+            true => self.turns.resume(Instant::now()),
+            false => {
+                self.turns.placed(changes.iter().filter(|it| places(it)).count(), Instant::now())
+            }
+        }
+        let hurried = hurried(&state, &changes);
         for node in touched.into_iter().filter(|node| self.open.contains_key(node)) {
             self.turns.wait(node, hurried.contains(&node));
         }
@@ -151,6 +182,10 @@ impl Outlets {
             differs
         });
     }
+}
+
+fn places(change: &Change) -> bool {
+    matches!(change, Change::PutTask(_) | Change::PlaceTask { .. })
 }
 
 /// The nodes that are to start or stop a task in a small change.

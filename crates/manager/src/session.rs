@@ -26,6 +26,7 @@ use muster_wire::{
     WireError, pump_to_agent,
 };
 use tokio::{
+    runtime::Handle,
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
@@ -98,7 +99,12 @@ impl Manager {
     /// which is enough in a cluster of one. Otherwise use an [`Uplink`](crate::Uplink).
     pub async fn connect(&self, description: NodeDescription) -> Result<AgentEnd, Denial> {
         let machine = description.hostname.clone();
-        let hello = Hello { instance: 0, description, chain: Vec::new(), farewell: None };
+        let hello = Hello {
+            instance: 0,
+            description: Box::new(description),
+            chain: Vec::new(),
+            farewell: None,
+        };
         Ok(self.open_session(self.node, machine, hello, watch::Sender::default()).await?.agent)
     }
 
@@ -107,7 +113,7 @@ impl Manager {
     }
 
     pub(crate) fn heard(&self, node: NodeId) {
-        lock(&self.heard).insert(node, Instant::now());
+        lock(&self.heard).heartbeats.insert(node, Instant::now());
     }
 
     pub(crate) fn locate(&self) -> Result<Whereabouts, Denial> {
@@ -152,7 +158,7 @@ impl Manager {
             biased;
             // So that of two sessions, the one that stays is the one that is fed.
             _ = &mut voided => return Err(Denial::Busy),
-            permit = open => permit?.send((node, Word::Opened(term, Arc::downgrade(&outlet)))),
+            permit = open => permit?.send((node, Word::Opened(term, Arc::downgrade(&outlet), Handle::current()))),
         }
 
         let ((incoming, hellos), (notices, outgoing)) = (mpsc::channel(1), mpsc::channel(1));
@@ -253,7 +259,7 @@ impl Manager {
             let changed = tokio::select! {
                 _ = roster.changed() => true,
                 true = began, if period > heartbeat::PERIOD_MIN => false,
-                () = sleep(period) => false,
+                () = self.sleep_noting_lateness(period) => false,
             };
             // Removing the node has voided this session.
             let Some(known) = self.known(node) else { break };
@@ -272,6 +278,14 @@ impl Manager {
         std::future::pending().await
     }
 
+    /// Heartbeats are read on the same thread, and so are as late.
+    async fn sleep_noting_lateness(&self, time: Duration) {
+        let due = Instant::now() + time;
+        sleep(time).await;
+        let mut signs = lock(&self.heard);
+        signs.lateness = signs.lateness.max(due.elapsed());
+    }
+
     async fn greet(&self, node: NodeId, hello: Hello) -> Result<(), ManagerError> {
         let Hello { description, chain, farewell, .. } = hello;
         if !codec::encode(&description).is_ok_and(|it| it.len() <= DESCRIPTION_BYTES_MAX) {
@@ -286,7 +300,8 @@ impl Manager {
             CertificateRecord { key: it.key, root, role: it.subject.role, expires: it.expires }
         });
         let at = Instant::now();
-        let registration = Registration { node, description, certificate, farewell, at };
+        let registration =
+            Registration { node, description: *description, certificate, farewell, at };
         self.submit(Request::Register(Box::new(registration))).await.map(drop)
     }
 }

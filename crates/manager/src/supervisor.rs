@@ -3,8 +3,8 @@
 //! Invariant: when one of its tasks ends they all do, and the store is closed before
 //! the cause is made known.
 
-use muster_model::{change::Change, id::NodeId, node::Role};
-use muster_store::{Commit, StoreError};
+use muster_model::{change::Change, id::NodeId, node::Role, state::State};
+use muster_store::{Commit, Store, StoreError};
 use muster_wire::Server;
 use tokio::{
     runtime::Handle,
@@ -50,6 +50,7 @@ pub(crate) fn start(
     }));
     tasks.spawn(members::follow_roles(manager.clone()));
     tasks.spawn(follow_roster(manager.clone(), server));
+    tasks.spawn(enlarge_pages(store.clone()));
     tokio::spawn(async move {
         let Some(ended) = tasks.join_next().await else { return };
         let cause = ended.unwrap_or_else(|panic| ManagerError::Crashed(panic.to_string()));
@@ -86,6 +87,22 @@ impl Manager {
     }
 }
 
+/// Asks again whenever the state has doubled, since the heap may have grown beyond its regions.
+async fn enlarge_pages(store: Store) -> ManagerError {
+    const OBJECTS_MIN: usize = 20_000;
+    /// With its connection, a node takes as much memory as this many tasks.
+    const NODE_WEIGHT: usize = 40;
+    let size = |state: &State| state.task_count() + NODE_WEIGHT * state.node_count();
+    let (mut states, mut next) = (store.watch(), OBJECTS_MIN);
+    while let Ok(reached) = states.wait_for(|it| size(it) >= next).await.map(|it| size(&it)) {
+        if let Err(cause) = muster_heap::use_huge_pages() {
+            tracing::debug!("the heap keeps its small pages: {cause}");
+        }
+        next = reached.saturating_mul(2);
+    }
+    std::future::pending().await
+}
+
 /// Passes on each change in who the managers are and who has left.
 async fn follow_roster(manager: Manager, server: Server) -> ManagerError {
     let (mut commits, mut known) = (manager.store.commits(), None);
@@ -96,7 +113,7 @@ async fn follow_roster(manager: Manager, server: Server) -> ManagerError {
         if let Err(cause) = check_version(&state) {
             return cause;
         }
-        let period = heartbeat::period(state.nodes().count());
+        let period = heartbeat::period(state.node_count());
         let roster = (Briefing::of(&state, Role::Manager), state.removals().clone(), period);
         if known.as_ref() != Some(&roster) {
             for contact in &roster.0.managers {

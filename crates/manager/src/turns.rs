@@ -16,6 +16,15 @@ const AT_ONCE: u32 = 1000;
 const INTERVAL: Duration = Duration::from_micros(500);
 const ROUND_MAX: Duration = Duration::from_millis(2500);
 
+/// While tasks are placed in bulk, turns are this many times as far apart. Whatever a node is told
+/// then is soon overtaken, and telling it takes the processor from the planner.
+const BULK_FACTOR: u32 = 8;
+
+/// Each task that is placed adds this to a store of time that holds [`BULK_MAX`]. They come in
+/// bulk while that is over half full: at a thousand a second or more.
+const BULK_PER_TASK: Duration = Duration::from_millis(1);
+const BULK_MAX: Duration = Duration::from_secs(1);
+
 /// Whether the node is in a hurry, and its number in that line.
 type Place = (bool, u64);
 
@@ -26,12 +35,24 @@ pub(crate) struct Turns {
     was_hurried: bool,
     /// When all of [`AT_ONCE`] can be had again.
     rested: Instant,
+    /// When the store of time is empty.
+    bulk_until: Instant,
 }
 
 impl Turns {
     pub fn new(now: Instant) -> Self {
         let (lines, places) = Default::default();
-        Self { lines, places, serial: 0, was_hurried: false, rested: now }
+        Self { lines, places, serial: 0, was_hurried: false, rested: now, bulk_until: now }
+    }
+
+    pub fn placed(&mut self, tasks: usize, now: Instant) {
+        let added = BULK_PER_TASK.saturating_mul(u32::try_from(tasks).unwrap_or(u32::MAX));
+        self.bulk_until = now + BULK_MAX.min(self.bulk_until.duration_since(now) + added);
+    }
+
+    /// For news that must not wait for a bulk of tasks.
+    pub fn resume(&mut self, now: Instant) {
+        self.bulk_until = now;
     }
 
     pub fn wait(&mut self, node: NodeId, hurries: bool) {
@@ -54,7 +75,8 @@ impl Turns {
     pub fn next(&mut self, now: Instant) -> Option<NodeId> {
         self.due(now).filter(|due| *due <= now)?;
         let waiting = u32::try_from(self.places.len()).unwrap_or(u32::MAX);
-        self.rested = self.rested.max(now) + INTERVAL.min(ROUND_MAX / waiting);
+        let factor = if self.bulk_until > now + BULK_MAX / 2 { BULK_FACTOR } else { 1 };
+        self.rested = self.rested.max(now) + INTERVAL.min(ROUND_MAX / waiting) * factor;
         self.was_hurried = !self.was_hurried;
         let line = usize::from(self.was_hurried);
         let (_, node) =
@@ -93,5 +115,21 @@ mod tests {
         assert_eq!(served(&mut turns, now).len(), 1000);
         assert_eq!(turns.due(now), Some(now + INTERVAL));
         assert_eq!(served(&mut turns, now + Duration::from_millis(100)).len(), 200);
+    }
+
+    #[test]
+    fn turns_are_further_apart_for_as_long_as_tasks_are_placed_in_bulk() {
+        let start = Instant::now();
+        let (mut turns, at) = (Turns::new(start), |millis| start + Duration::from_millis(millis));
+        (0..4000).for_each(|node| turns.wait(NodeId::from_bits(node), false));
+        served(&mut turns, start);
+        turns.placed(100, start);
+        assert_eq!(served(&mut turns, at(100)).len(), 200, "a few are no bulk");
+        turns.placed(5000, at(100));
+        assert_eq!(served(&mut turns, at(500)).len(), 100);
+        assert_eq!(served(&mut turns, at(600)).len(), 200);
+        turns.placed(5000, at(600));
+        turns.resume(at(600));
+        assert_eq!(served(&mut turns, at(700)).len(), 200);
     }
 }

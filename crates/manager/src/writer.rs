@@ -12,6 +12,7 @@ use std::{
     time::{self, Duration},
 };
 
+use futures_util::future::OptionFuture;
 use muster_model::{id::NodeId, time::Timestamp};
 use muster_plan::CHANGES_PER_PASS;
 use muster_store::{Pending, Status, Store, StoreError, Term};
@@ -26,9 +27,17 @@ use crate::{
     vitals::Meter,
 };
 
-/// Each node's newest heartbeat since the last tick. They bypass the queue, so a
+/// What the sessions have noticed since the last tick. It bypasses the queue, so a
 /// backlog there is not taken for silence.
-pub(crate) type Heard = Arc<Mutex<HashMap<NodeId, time::Instant>>>;
+#[derive(Default)]
+pub(crate) struct Signs {
+    /// Each node's newest.
+    pub heartbeats: HashMap<NodeId, time::Instant>,
+    /// The longest that a session has waited for its thread.
+    pub lateness: Duration,
+}
+
+pub(crate) type Heard = Arc<Mutex<Signs>>;
 
 struct Proposed {
     pending: Pending,
@@ -38,6 +47,10 @@ struct Proposed {
 
 /// Entries planned ahead of the disk. Beyond that, requests gather into larger entries.
 const IN_FLIGHT_MAX: usize = 4;
+
+/// An entry is planned ahead only this long after the one before. Each costs every manager as
+/// much as several small commands do, so those that come close together had better share one.
+const GATHERING: Duration = Duration::from_millis(20);
 
 /// Changes planned ahead of the disk, all of which a new command has to wait for.
 const CHANGES_IN_FLIGHT_MAX: usize = CHANGES_PER_PASS;
@@ -103,6 +116,7 @@ async fn lead(
         let member = store.members().into_iter().find(|it| Some(it.node) == predecessor)?;
         Some((member.node, member.heard?))
     };
+    lock(heard).lateness = Duration::ZERO;
     let state = store.watch().borrow().clone();
     let liveness = Liveness::new(&state, time::Instant::now(), last_message());
     let mut leader = Leader::<Reply>::new(term, state, liveness);
@@ -115,13 +129,18 @@ async fn lead(
             break StoreError::Closed;
         }
         let ahead: usize = in_flight.iter().map(|proposed| proposed.changes).sum();
-        let may_plan =
+        let has_room =
             !stopping && in_flight.len() < IN_FLIGHT_MAX && ahead < CHANGES_IN_FLIGHT_MAX;
+        let gathers = in_flight.back().map(|last| last.at + GATHERING);
+        let gathers = gathers.filter(|until| has_room && *until > Instant::now());
+        let may_plan = has_room && gathers.is_none();
         let first = tokio::select! {
             biased;
             () = sleep_until(tick), if leader.watches_nodes() => {
                 let liveness = leader.liveness();
-                lock(heard).drain().for_each(|(node, at)| liveness.heard(node, at));
+                let Signs { heartbeats, lateness } = std::mem::take(&mut *lock(heard));
+                heartbeats.into_iter().for_each(|(node, at)| liveness.heard(node, at));
+                liveness.lagged(lateness);
                 if !liveness.is_settled() && let Some((node, at)) = last_message() {
                     liveness.glimpsed(node, at);
                 }
@@ -145,6 +164,7 @@ async fn lead(
                 stopping = true;
                 continue;
             }
+            Some(()) = OptionFuture::from(gathers.map(sleep_until)) => continue,
             Some(request) = queue.recv(), if may_plan => Some(request),
             () = due(leader.wake_at(), leader.planned_at()), if may_plan => None,
         };

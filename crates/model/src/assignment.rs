@@ -12,6 +12,7 @@ use std::{
 
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{
     content::Content,
@@ -129,6 +130,8 @@ impl From<&crate::task::Task> for AssignedTask {
 /// How a service is named and reached.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
+    /// Its tasks that have a node and have not ended. First, since they differ most often.
+    pub backends: OrdMap<TaskId, Backend>,
     pub name: ServiceName,
     pub mode: EndpointMode,
     #[serde(default)]
@@ -142,15 +145,16 @@ pub struct Endpoint {
     /// The target of each port that has a name, by its SRV labels, such as `_http._tcp`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub named_ports: BTreeMap<String, u16>,
-    /// Its tasks that have a node and have not ended.
-    pub backends: OrdMap<TaskId, Backend>,
 }
+
+/// Most backends have one, which then costs no allocation in each of the many copies.
+pub type Addresses = SmallVec<[Address; 1]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backend {
     pub slot: Slot,
     pub node: NodeId,
-    pub addresses: Vec<Address>,
+    pub addresses: Addresses,
     /// Which of them has its default route, and so takes its published ports' connections.
     #[serde(default)]
     pub entrance: Option<Address>,

@@ -124,17 +124,37 @@ pub fn verify(
         return Err(CertificateError::OtherCluster { found, expected });
     }
     certified.check_time(now)?;
-    // Every node is both.
-    leads_to(chain, roots, now, webpki::KeyUsage::server_auth())?;
-    leads_to(chain, roots, now, webpki::KeyUsage::client_auth())?;
+    leads_to(chain, roots, now, ServerAndClient)?;
     Ok(certified)
+}
+
+/// Every node is both. Asking for each in turn would check every signature twice.
+struct ServerAndClient;
+
+impl webpki::ExtendedKeyUsageValidator for ServerAndClient {
+    fn validate(&self, listed: webpki::KeyPurposeIdIter) -> Result<(), webpki::Error> {
+        let oids = listed.map(|id| id.map(|id| id.to_decoded_oid()));
+        let present = oids.collect::<Result<Vec<_>, _>>()?;
+        let both = [webpki::KeyUsage::server_auth(), webpki::KeyUsage::client_auth()];
+        let is_listed = |usage: &webpki::KeyUsage| present.contains(&usage.oid_values().collect());
+        // A certificate that lists none is good for any.
+        match both.into_iter().find(|usage| !present.is_empty() && !is_listed(usage)) {
+            Some(required) => {
+                Err(webpki::Error::RequiredEkuNotFoundContext(webpki::RequiredEkuNotFoundContext {
+                    required,
+                    present,
+                }))
+            }
+            None => Ok(()),
+        }
+    }
 }
 
 pub(crate) fn leads_to(
     chain: &[Payload],
     roots: &[Payload],
     now: Timestamp,
-    usage: webpki::KeyUsage,
+    usage: impl webpki::ExtendedKeyUsageValidator,
 ) -> Result<(), CertificateError> {
     let (chain, roots) = (borrowed(chain), borrowed(roots));
     let (leaf, intermediates) = chain.split_first().ok_or(CertificateError::Malformed)?;

@@ -14,6 +14,7 @@ use muster_model::{
     change::Change,
     id::{NetworkId, ServiceId, TaskId},
     refusal::Refusal,
+    service::Service,
     slot::SlotRecord,
     state::{SlotGroup, State},
     task::Slot,
@@ -40,7 +41,7 @@ const CHANGES_PER_SLOT: usize = 2;
 const CROWD: usize = 256;
 
 /// After this many tasks of one pass, the ids of the rest share their first [`STEM_BITS`].
-const SCATTERED_TASKS: usize = 128;
+const SCATTERED_TASKS: usize = 32;
 
 /// Between two and three of the twelve digits that listings show.
 const STEM_BITS: u32 = 12;
@@ -130,10 +131,9 @@ impl<'r> Pass<'r> {
     }
 
     /// For the numbered slots that the service has yet to get.
-    fn changes_to_open(&self, id: ServiceId) -> usize {
-        let count = self.state.service(id).and_then(|service| scale::count(&service.spec));
-        let kept = self.state.slots(id).count(SlotGroup::Kept);
-        count.unwrap_or(0).saturating_sub(kept) as usize * CHANGES_PER_SLOT
+    pub(crate) fn changes_to_open(&self, id: ServiceId) -> usize {
+        let missing = |service: &Arc<Service>| scale::missing(&service.spec, self.state.slots(id));
+        self.state.service(id).and_then(missing).unwrap_or(0) as usize * CHANGES_PER_SLOT
     }
 
     /// Plans every service. A new leader needs nothing else.
@@ -235,8 +235,9 @@ impl<'r> Pass<'r> {
     /// The services with a task that may be waiting for this one.
     fn waiting_for(&self, service: ServiceId) -> Vec<ServiceId> {
         let Some(name) = self.state.service_name(service) else { return Vec::new() };
-        let namesake = self.state.service_named(name.as_str()).map(|it| it.id);
-        (self.state.dependents(name).chain(namesake))
+        let is_removed = self.state.service(service).is_none();
+        let namesake = is_removed.then(|| self.state.service_named(name.as_str())).flatten();
+        (self.state.dependents(name).chain(namesake.map(|it| it.id)))
             .filter(|id| *id != service && self.state.slots(*id).count(SlotGroup::Gated) > 0)
             .collect()
     }

@@ -244,8 +244,8 @@ impl World {
         let is_open = self.session(host).is_some_and(|session| session.is_open);
         let is_served = is_open && self.counterpart(host) == Some(manager);
         let is_compared = self.dice.one_in(16);
-        let Some(office) = self.office(manager).filter(|_| is_served) else { return Ok(()) };
         let node = self.hosts[host].id;
+        let Some(office) = self.office_mut(manager).filter(|_| is_served) else { return Ok(()) };
         let message = match office.dispatcher.assignment(node) {
             Some(assignment) => {
                 check::assignment(&office.state, node, &assignment, is_compared)?;
@@ -253,7 +253,8 @@ impl World {
             }
             None => Down::Closed,
         };
-        self.tell(host, office.term, message);
+        let term = office.term;
+        self.tell(host, term, message);
         Ok(())
     }
 }

@@ -20,6 +20,11 @@ use crate::{
 /// A failed attempt fills the disk for a moment, so the next does not follow closely.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
+/// A large deploy would have the growing state written out again and again, so a snapshot is
+/// followed by a rest: this long for each whole 256 KiB of it.
+const REST_PER_STEP: Duration = Duration::from_millis(500);
+const REST_MAX: Duration = Duration::from_secs(60);
+
 /// How long a leader keeps entries for followers that are only a little behind.
 const FOLLOWER_GRACE: Duration = Duration::from_secs(2);
 
@@ -70,6 +75,7 @@ impl Compaction {
                     if let Err(error) = raft.trigger().snapshot().await {
                         return StoreError::internal(error);
                     }
+                    tokio::time::sleep(rest_after(size)).await;
                 }
                 Err(error) => {
                     tracing::warn!("the store's log is not compacted: {error}");
@@ -78,6 +84,11 @@ impl Compaction {
             }
         }
     }
+}
+
+fn rest_after(snapshot_bytes: u64) -> Duration {
+    REST_MAX
+        .min(REST_PER_STEP.saturating_mul(u32::try_from(snapshot_bytes >> 18).unwrap_or(u32::MAX)))
 }
 
 /// Whoever is still behind afterwards gets the snapshot.

@@ -69,7 +69,7 @@ impl Embedded {
         let Running { raft, fault, .. } = running;
         let (responder, response) = ProgressResponder::complete_only();
         // If Raft has stopped it drops the responder, which is noticed below.
-        let _ = raft.client_write_ff(proposal, Some(responder)).await;
+        let _ = raft.client_write_ff(proposal.into(), Some(responder)).await;
         let status = self.status.clone();
         Ok(Box::pin(async move {
             let cause = tokio::select! {

@@ -12,7 +12,7 @@ use muster_model::{content::Payload, state::State};
 use openraft::raft::AppendEntriesRequest;
 
 use crate::{
-    StoreError,
+    StoreError, entry,
     error::blocking,
     group::Running,
     message::{Answer, Message, Request, Step},
@@ -24,6 +24,8 @@ use crate::{
 
 /// Far more than the API takes in one command.
 const APPEND_BYTES_MAX: usize = 1 << 30;
+/// More are decoded off the threads that heartbeats run on.
+const BYTES_IN_PLACE_MAX: usize = 32 << 10;
 const ORIGIN: &str = "the leader's message";
 
 /// What has arrived of the series in progress. A new series displaces the old one.
@@ -109,7 +111,10 @@ impl Running {
                 let entries = match entries {
                     Some((step, rest)) => {
                         let bytes = inbox.entries_with(step, &rest)?;
-                        blocking(move || decode_entries(&bytes, origin)).await?
+                        match bytes.len() > BYTES_IN_PLACE_MAX {
+                            true => blocking(move || decode_entries(&bytes, origin)).await?,
+                            false => decode_entries(&bytes, origin)?,
+                        }
                     }
                     None => Vec::new(),
                 };
@@ -139,5 +144,5 @@ impl Running {
 
 fn decode_entries(bytes: &[u8], origin: &Path) -> Result<Vec<Entry>, StoreError> {
     let Piece(entries) = record::decode(bytes, origin)?;
-    entries.iter().map(|entry| record::decode(entry.as_bytes(), origin)).collect()
+    entries.into_iter().map(|bytes| entry::decode(bytes, origin)).collect()
 }

@@ -10,6 +10,7 @@ mod compaction;
 mod directory;
 mod disk;
 mod embedded;
+mod entry;
 mod error;
 mod etcd;
 mod foresight;

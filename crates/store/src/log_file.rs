@@ -8,6 +8,7 @@ use std::{
     io,
     ops::{AddAssign, RangeInclusive},
     path::Path,
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use openraft::{LogIdOptionExt, LogState};
@@ -15,7 +16,7 @@ use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    StoreError,
+    StoreError, entry,
     raft::{Entry, LogId, Types, Vote},
     record::{self, Sealer},
     witness::Witness,
@@ -65,6 +66,8 @@ pub(crate) struct LogFile {
     database: Database,
     sealer: Sealer,
     witness: Witness,
+    /// As the file has it. There is one writer, and after a failed write the file is opened anew.
+    commits: AtomicU64,
 }
 
 impl LogFile {
@@ -84,8 +87,10 @@ impl LogFile {
         let path = &sealer.path.clone();
         let database =
             explained(path, || Ok(builder().set_check_integrity_on_open(true).open(path)?))?;
-        let log = Self { database, sealer, witness };
-        if log.commits()? < log.witness.commits() {
+        let log = Self { database, sealer, witness, commits: AtomicU64::new(0) };
+        let commits = log.mark(COMMITS)?.unwrap_or(0);
+        log.commits.store(commits, Ordering::Relaxed);
+        if commits < log.witness.commits() {
             return Err(StoreError::damaged(path, "it has lost its latest writes"));
         }
         Ok(log)
@@ -111,7 +116,7 @@ impl LogFile {
 
     /// Makes the edits durable, all or none, and returns how much they appended.
     pub fn write(&self, edits: &[Edit]) -> Result<Extent, StoreError> {
-        let commits = self.commits()? + 1;
+        let commits = self.commits.load(Ordering::Relaxed) + 1;
         explained(&self.sealer.path, || {
             let mut appended = Extent::default();
             let mut transaction = self.database.begin_write()?;
@@ -126,7 +131,8 @@ impl LogFile {
                             marks.insert(COMMITTED, &*self.sealer.seal(committed)?)?;
                         }
                         for entry in new {
-                            let record = self.sealer.seal(entry)?;
+                            let record =
+                                self.sealer.seal_encoded(entry::encode(entry)?.as_bytes())?;
                             entries.insert(entry.log_id.index, &*record)?;
                             appended += Extent::of(&record);
                         }
@@ -141,6 +147,7 @@ impl LogFile {
             }
             drop((entries, marks));
             transaction.commit()?;
+            self.commits.store(commits, Ordering::Relaxed);
             self.witness.note(commits);
             Ok(appended)
         })
@@ -178,10 +185,6 @@ impl LogFile {
         })?;
         let last_log_id = last.map(|entry| entry.log_id).or(last_purged_log_id);
         Ok(LogState { last_purged_log_id, last_log_id })
-    }
-
-    fn commits(&self) -> Result<u64, StoreError> {
-        Ok(self.mark(COMMITS)?.unwrap_or(0))
     }
 
     fn mark<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {

@@ -19,12 +19,10 @@ use crate::{
     Proposal, StoreError, Term,
     commits::Feed,
     disk::Disk,
+    entry::{self, CHANGES_IN_PLACE_MAX, Logged},
     raft::{Entry, LogId, Membership, Snapshot, SnapshotMeta, Types},
     snapshot::Contents,
 };
-
-/// A larger entry is applied off the threads that heartbeats run on.
-const CHANGES_IN_PLACE_MAX: usize = 128;
 
 /// The result of the log up to an entry.
 #[derive(Clone, Default)]
@@ -57,7 +55,7 @@ impl Image {
             EntryPayload::Membership(members) => {
                 self.membership = Membership::new(self.applied, members.clone());
             }
-            EntryPayload::Normal(proposal) => {
+            EntryPayload::Normal(Logged { proposal, .. }) => {
                 let term = Term(entry.log_id.leader_id.term);
                 let Some(result) = result else {
                     return proposal.apply(term, &mut self.state, &mut self.spent);
@@ -112,10 +110,7 @@ impl Machine {
     }
 
     async fn take(&self, entry: Entry) -> io::Result<Verdict> {
-        let changes = match &entry.payload {
-            EntryPayload::Normal(proposal) => Some(proposal.changes.clone()),
-            EntryPayload::Blank | EntryPayload::Membership(_) => None,
-        };
+        let changes = entry::proposal(&entry).map(|proposal| proposal.changes.clone());
         let is_large = changes.as_ref().is_some_and(|it| it.len() > CHANGES_IN_PLACE_MAX);
         let (current, feed) = (self.image.clone(), self.feed.clone());
         let work = move || {

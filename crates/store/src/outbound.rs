@@ -1,7 +1,7 @@
 //! Raft's requests to another member.
 //!
 //! Invariant: no message is much longer than a piece, however long the log or an entry
-//! is, and encoding happens off the threads that heartbeats run on.
+//! is, and a large one is encoded off the threads that heartbeats run on.
 
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use openraft::{
 
 use crate::{
     StoreError,
+    entry::{self, CHANGES_IN_PLACE_MAX},
     error::blocking,
     message::{Answer, Message, Step},
     peers::Peers,
@@ -68,13 +69,17 @@ impl Link {
         &self,
         entries: Vec<Entry>,
     ) -> Result<((Step, Payload), Option<LogId>), Unreachable<Types>> {
-        let encode = blocking(move || {
-            let piece = Piece::fill(entries.iter())?;
+        let changes: usize =
+            entries.iter().filter_map(entry::proposal).map(|it| it.changes.len()).sum();
+        let encode = move || {
+            let piece = Piece::fill(entries.iter().map(entry::encode))?;
             let (taken, left) = entries.split_at(piece.0.len());
             let last = taken.last().filter(|_| !left.is_empty()).map(|entry| entry.log_id);
             Ok::<_, StoreError>((record::encode(&piece)?, last))
-        });
-        let (bytes, last) = encode.await.map_err(failed)?;
+        };
+        let encoded =
+            if changes > CHANGES_IN_PLACE_MAX { blocking(encode).await } else { encode() };
+        let (bytes, last) = encoded.map_err(failed)?;
         let (mut parts, mut step) = (bytes.chunks(2 * PIECE_BYTES), Step::first());
         let end = parts.next_back().unwrap_or_default();
         for part in parts {

@@ -18,12 +18,14 @@ pub(crate) struct Piece(pub Vec<Payload>);
 
 impl Piece {
     /// Takes values until the piece is full.
-    pub fn fill(values: impl Iterator<Item = impl Serialize>) -> Result<Self, StoreError> {
+    pub fn fill(
+        values: impl Iterator<Item = Result<Payload, StoreError>>,
+    ) -> Result<Self, StoreError> {
         let (mut piece, mut bytes) = (Self::default(), 0);
         for value in values {
-            let encoded = record::encode(&value)?;
-            bytes += encoded.len();
-            piece.0.push(encoded.into());
+            let encoded = value?;
+            bytes += encoded.as_bytes().len();
+            piece.0.push(encoded);
             if bytes >= PIECE_BYTES {
                 break;
             }
@@ -40,7 +42,7 @@ impl Piece {
 }
 
 pub(crate) fn split(state: &State) -> impl Iterator<Item = Result<Piece, StoreError>> {
-    let mut objects = state.snapshot().peekable();
+    let mut objects = state.snapshot().map(|it| Ok(record::encode(&it)?.into())).peekable();
     iter::from_fn(move || objects.peek().is_some().then(|| Piece::fill(&mut objects)))
         .chain([Ok(Piece::default())])
 }

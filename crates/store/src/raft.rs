@@ -9,7 +9,8 @@ use openraft::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Proposal, StoreError,
+    StoreError,
+    entry::Logged,
     machine::{Machine, Verdict},
     snapshot::Contents,
 };
@@ -24,7 +25,7 @@ const ELECTION_MS_MIN: u64 = 300;
 const ELECTION_MS_MAX: u64 = 400;
 
 openraft::declare_raft_types!(
-    pub(crate) Types: D = Proposal, R = Verdict, NodeId = Member, Node = EmptyNode
+    pub(crate) Types: D = Logged, R = Verdict, NodeId = Member, Node = EmptyNode
 );
 
 pub(crate) type Raft = openraft::Raft<Types, Machine>;

@@ -32,7 +32,11 @@ pub(crate) struct Sealer {
 
 impl Sealer {
     pub fn seal<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>, StoreError> {
-        let sealed = self.key.seal(self.context.as_bytes(), &encode(value)?);
+        self.seal_encoded(&encode(value)?)
+    }
+
+    pub fn seal_encoded(&self, value: &[u8]) -> Result<Vec<u8>, StoreError> {
+        let sealed = self.key.seal(self.context.as_bytes(), value);
         frame(&sealed.map_err(StoreError::internal)?)
     }
 

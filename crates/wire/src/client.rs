@@ -34,6 +34,9 @@ use crate::{
 
 /// For the name, TCP and TLS together. It allows for one lost SYN.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The same for a node that calls a manager, which thousands may be doing. One that gave up would
+/// only go to the end of the line. TCP alone still gets no more than [`CONNECT_TIMEOUT`].
+const CROWDED_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a stream to be taken, and for the roots to be fetched.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that has started no call for this long leaves the pool, within as long again.
@@ -64,6 +67,10 @@ impl Target {
         Self { address: address.to_string(), expect }
     }
 
+    fn silent(&self, patience: Duration) -> WireError {
+        self.unreachable(format!("no answer within {patience:?}"))
+    }
+
     fn unreachable(&self, cause: impl ToString) -> WireError {
         WireError::Unreachable { address: self.address.clone(), cause: cause.to_string() }
     }
@@ -83,10 +90,13 @@ type Pool = Mutex<HashMap<(Target, Lane), Entry>>;
 struct Manner {
     small_segments: bool,
     pings: Pings,
+    connect_timeout: Duration,
 }
 
 impl Manner {
-    const USUAL: Self = Self { small_segments: false, pings: Pings::BRISK };
+    const USUAL: Self =
+        Self { small_segments: false, pings: Pings::BRISK, connect_timeout: CONNECT_TIMEOUT };
+    const PATIENT: Self = Self { connect_timeout: CROWDED_CONNECT_TIMEOUT, ..Self::USUAL };
 }
 
 #[derive(Clone)]
@@ -102,6 +112,9 @@ struct Entry {
     connection: Arc<tokio::sync::Mutex<Option<Connection>>>,
     _listed: oneshot::Sender<()>,
 }
+
+/// Tells a connection from the next to the same target.
+pub struct Connected(Weak<tokio::sync::Mutex<Option<Connection>>>);
 
 struct Connection {
     sender: http2::SendRequest<Body>,
@@ -123,7 +136,7 @@ impl Client {
     /// One with new connections of its own, which cost next to nothing while they are idle. The
     /// price is that it takes a minute to notice a dead one, so its calls must notice silence.
     pub fn quiet(&self) -> Self {
-        let manner = Manner { pings: Pings::RARE, ..Manner::USUAL };
+        let manner = Manner { pings: Pings::RARE, ..Manner::PATIENT };
         Self { source: self.source.clone(), pool: Arc::default(), manner }
     }
 
@@ -151,7 +164,20 @@ impl Client {
             return Err(WireError::WrongToken { address: target.address });
         }
         let source = Source::Joining(dialer(roots)?);
-        Ok(Self { source, pool: Arc::default(), manner: Manner::USUAL })
+        Ok(Self { source, pool: Arc::default(), manner: Manner::PATIENT })
+    }
+
+    /// Makes the connection for such calls, so that their deadlines need not allow for it.
+    pub async fn connect<C: Call>(&self, target: &Target) -> Result<Connected, WireError> {
+        self.connection_within(target, C::LANE, self.manner.connect_timeout).await?;
+        let pool = lock(&self.pool);
+        let entry = pool.get(&(target.clone(), C::LANE));
+        Ok(Connected(entry.map(|it| Arc::downgrade(&it.connection)).unwrap_or_default()))
+    }
+
+    /// As [`forget`](Self::forget), unless another connection has taken its place already.
+    pub fn forget_only(&self, Connected(connection): &Connected) {
+        lock(&self.pool).retain(|_, entry| Arc::as_ptr(&entry.connection) != connection.as_ptr());
     }
 
     /// One request and one reply, connecting included, `within` the given time.
@@ -202,11 +228,10 @@ impl Client {
         let mut request = request::<C>(requests)?;
         // A pooled connection may close just as it is used.
         for _ in 0..2 {
-            let patience = within.min(CONNECT_TIMEOUT);
-            let connecting = self.connection(target, C::LANE);
-            let mut sender = timeout_at(deadline.min(Instant::now() + patience), connecting)
-                .await
-                .map_err(|_| target.unreachable(format!("no answer within {patience:?}")))??;
+            let patience = within.min(self.manner.connect_timeout);
+            let connecting = self.connection_within(target, C::LANE, patience);
+            let mut sender =
+                timeout_at(deadline, connecting).await.map_err(|_| target.silent(patience))??;
             let response = timeout_at(deadline, sender.try_send_request(request)).await;
             match response.map_err(|_| WireError::TimedOut(within))? {
                 Ok(reply) => {
@@ -219,6 +244,17 @@ impl Client {
             }
         }
         Err(target.unreachable("it closes the connection"))
+    }
+
+    async fn connection_within(
+        &self,
+        target: &Target,
+        lane: Lane,
+        patience: Duration,
+    ) -> Result<http2::SendRequest<Body>, WireError> {
+        timeout(patience, self.connection(target, lane))
+            .await
+            .map_err(|_| target.silent(patience))?
     }
 
     async fn connection(
@@ -305,14 +341,19 @@ fn request<C: Call>(body: Body) -> Result<Request<Body>, WireError> {
 async fn dial<T>(
     dialer: &Dialer,
     target: &Target,
-    Manner { small_segments, pings }: Manner,
+    Manner { small_segments, pings, .. }: Manner,
     judge: impl FnOnce(&[Payload]) -> Result<T, WireError>,
 ) -> Result<(http2::SendRequest<Body>, T), WireError> {
+    let reach = async {
+        match small_segments {
+            true => connect_small(&target.address).await,
+            false => TcpStream::connect(&target.address).await,
+        }
+    };
+    let reached =
+        timeout(CONNECT_TIMEOUT, reach).await.map_err(|_| target.silent(CONNECT_TIMEOUT))?;
     let secure = async {
-        let tcp = match small_segments {
-            true => connect_small(&target.address).await?,
-            false => TcpStream::connect(&target.address).await?,
-        };
+        let tcp = reached?;
         tcp.set_nodelay(true)?;
         let connector = TlsConnector::from(dialer.config.clone());
         let name = tcp.peer_addr()?.ip().into();

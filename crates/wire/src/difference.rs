@@ -9,16 +9,16 @@ use imbl::{OrdMap, OrdSet, ordmap, ordset};
 use muster_model::{
     assignment::{AssignedTask, Assignment, Endpoint},
     content::Content,
-    id::{ContentId, NetworkId, NodeId, ServiceId, TaskId},
+    id::{ContentId, NetworkId, ServiceId, TaskId},
     image::RegistryLogin,
     network::Network,
-    overlay::{NetworkKey, Peer},
+    overlay::NetworkKey,
     service::{Revision, RevisionNumber},
     signers::Signers,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::packed::Changes;
+use crate::packed::{Changes, PeerChanges};
 
 /// Sets one entry, or removes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub enum Edit {
     /// Leaves the endpoint's backends as they are.
     Endpoint(ServiceId, Option<Arc<Endpoint>>),
     Backends(ServiceId, Changes),
-    Peer(NodeId, Option<Peer>),
+    Peers(PeerChanges),
     NetworkKey(Option<NetworkKey>),
     Signers(Arc<Signers>),
 }
@@ -63,7 +63,7 @@ pub(crate) fn edits(old: &Assignment, new: &Assignment) -> Vec<Edit> {
     edits.extend(changed(&old.contents, contents).map(|(id, new)| Edit::Content(id, new)));
     edits.extend(changed(&old.logins, logins).map(|(id, new)| Edit::Login(id, new)));
     edits.extend(changed(&old.networks, networks).map(|(id, new)| Edit::Network(id, new)));
-    edits.extend(peers.changes_since(&old.peers).map(|(id, new)| Edit::Peer(id, new)));
+    edits.extend(PeerChanges::between(&old.peers, peers).map(Edit::Peers));
     edits.extend((old.network_key != *network_key).then(|| Edit::NetworkKey(network_key.clone())));
     edits.extend((old.signers != *signers).then(|| Edit::Signers(signers.clone())));
     for (service, new) in changed(&old.endpoints, endpoints) {
@@ -121,7 +121,7 @@ impl Edit {
             Self::Content(id, content) => set(&mut to.contents, id, content),
             Self::Login(id, login) => set(&mut to.logins, id, login),
             Self::Network(id, network) => set(&mut to.networks, id, network),
-            Self::Peer(id, peer) => to.peers.set(id, peer),
+            Self::Peers(changes) => changes.apply(&mut to.peers),
             Self::NetworkKey(key) => to.network_key = key,
             Self::Signers(signers) => to.signers = signers,
             Self::Endpoint(id, mut endpoint) => {
@@ -150,6 +150,7 @@ mod tests {
     use muster_model::{
         assignment::{Backend, BackendRole},
         codec,
+        id::NodeId,
         network::Address,
         task::Slot,
     };
@@ -210,7 +211,7 @@ mod tests {
                 let backend = n.map(|n| Backend {
                     slot: Slot::Number(n / 3),
                     node: NodeId::from_bits(u128::MAX - key),
-                    addresses: vec![address],
+                    addresses: [address].into(),
                     entrance: (n == 3).then_some(address),
                     role: if n == 1 { BackendRole::Serving } else { BackendRole::NotReady },
                     hostname: (n == 3).then(|| "host".into()),

@@ -20,7 +20,7 @@ pub use call::{
     Access, Call, Lane, MESSAGE_BYTES_MAX, Message, OPEN_MESSAGE_BYTES_MAX, Peer, Refusal,
     WireError,
 };
-pub use client::{Client, Expect, Target};
+pub use client::{Client, Connected, Expect, Target};
 pub use difference::Edit;
 pub use pump::{Down, Notes, Up, pump_to_agent, pump_to_manager};
 pub use server::{Route, Server};

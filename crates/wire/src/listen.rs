@@ -10,6 +10,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use muster_model::node::Role;
 use nix::sys::socket::{Backlog, listen};
 use tokio::{
+    io::Interest,
     net::{TcpListener, TcpStream},
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -96,7 +97,14 @@ impl Server {
         // It was accepted on another runtime, if this is the crowd's.
         let tcp = TcpStream::from_std(tcp.into_std()?)?;
         let acceptor = TlsAcceptor::from(self.tls.current().server.clone());
-        let mut stream = timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(tcp))).await??;
+        let secure = async {
+            // Handshakes for callers that gave up in the backlog would keep the rest there too.
+            if tcp.ready(Interest::READABLE).await?.is_read_closed() {
+                return Err(io::ErrorKind::ConnectionAborted.into());
+            }
+            acceptor.accept(tcp).await
+        };
+        let mut stream = timeout(HANDSHAKE_TIMEOUT, Box::pin(secure)).await??;
         let caller = Caller::new(address, tls::peer_chain(stream.get_ref().1));
         let role = caller.certified(&self.tls, tls::now()).ok().map(|it| it.subject.role);
         let known = role.is_some();

@@ -1,15 +1,17 @@
-//! Changes to one service's backends, without field names and with ids as numbers. Each goes
-//! to every node that shares a network with the service, so they are most of a session's bytes.
+//! Changes to backends and peers, without field names and with ids as numbers. Each goes to every
+//! node that shares a network with its subject, so they are most of a session's bytes.
 //!
 //! Invariant: the order of each tuple is a format. A new field takes a new protocol version.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use imbl::{OrdMap, ordmap::DiffItem};
 use muster_model::{
     assignment::{Backend, BackendRole},
     id::{NetworkId, NodeId, TaskId},
     network::Address,
+    overlay::{NodeNumber, OverlayEnd, Peer, PublicKey},
+    peers::Peers,
     task::Slot,
 };
 use serde::{Deserialize, Serialize};
@@ -55,6 +57,38 @@ impl Changes {
             to.get_mut(&TaskId::from_bits(id))?.role = role;
         }
         gone.into_iter().try_for_each(|id| to.remove(&TaskId::from_bits(id)).map(drop))
+    }
+}
+
+/// Those that are set, and those that go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PeerChanges(Vec<(u128, u16, SocketAddr, Option<PublicKey>)>, Vec<u128>);
+
+impl PeerChanges {
+    /// In parts of bounded size, and none if nothing differs.
+    pub(crate) fn between(old: &Peers, new: &Peers) -> impl Iterator<Item = Self> + use<> {
+        let mut changes = new.changes_since(old).peekable();
+        std::iter::from_fn(move || {
+            changes.peek()?;
+            let mut part = Self::default();
+            for (node, peer) in changes.by_ref().take(CHANGES_MAX) {
+                match peer {
+                    Some(Peer { number, end: OverlayEnd { address, key } }) => {
+                        part.0.push((node.bits(), number.0, address, key));
+                    }
+                    None => part.1.push(node.bits()),
+                }
+            }
+            Some(part)
+        })
+    }
+
+    pub(crate) fn apply(self, to: &mut Peers) {
+        for (node, number, address, key) in self.0 {
+            let peer = Peer { number: NodeNumber(number), end: OverlayEnd { address, key } };
+            to.set(NodeId::from_bits(node), Some(peer));
+        }
+        self.1.into_iter().for_each(|node| to.set(NodeId::from_bits(node), None));
     }
 }
 

@@ -158,7 +158,9 @@ struct Possession(Arc<CryptoProvider>);
 
 impl Possession {
     fn new() -> Arc<Self> {
-        Arc::new(Self(Arc::new(aws_lc_rs::default_provider())))
+        // Both ends are Muster. With more to choose from, a client makes a key that is never used.
+        let kx_groups = vec![aws_lc_rs::kx_group::X25519MLKEM768, aws_lc_rs::kx_group::X25519];
+        Arc::new(Self(Arc::new(CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() })))
     }
 }
 

@@ -3,7 +3,10 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use xtask::{bench, cluster, demo, host, package, scale};
+use xtask::{bench, cluster, demo, host, package, planner, scale};
+
+#[global_allocator]
+static HEAP: muster_heap::Allocator = muster_heap::Allocator;
 
 #[derive(Parser)]
 #[command(about)]
@@ -16,6 +19,8 @@ enum Task {
     Bench(bench::Options),
     #[command(hide = true)]
     Bare(bench::bare::Options),
+    /// Measure the planner alone, up to a million tasks
+    Planner(planner::Options),
     /// Measure three managers with thousands of simulated nodes
     Scale(scale::Options),
     /// Play nodes for `scale`, which starts this itself
@@ -27,21 +32,21 @@ enum Task {
     Package(package::Options),
 }
 
+fn show(report: String) -> ExitCode {
+    println!("{report}");
+    ExitCode::SUCCESS
+}
+
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Cluster(options) => {
             cluster::run(&options, std::io::stdin().lock()).map(|()| ExitCode::SUCCESS)
         }
-        Task::Bench(options) => bench::run(&options).map(|report| {
-            println!("{report}");
-            ExitCode::SUCCESS
-        }),
+        Task::Bench(options) => bench::run(&options).map(show),
+        Task::Planner(options) => planner::run(&options).map(show),
         Task::Bare(options) => bench::bare::run(&options).map(|()| ExitCode::SUCCESS),
-        Task::Scale(options) => scale::run(&options).map(|report| {
-            println!("{report}");
-            ExitCode::SUCCESS
-        }),
+        Task::Scale(options) => scale::run(&options).map(show),
         Task::ScaleAgents(options) => scale::agents::run(options).map(|()| ExitCode::SUCCESS),
         Task::Host(options) => host::run(&options),
         Task::Package(options) => package::run(&options).map(|()| ExitCode::SUCCESS),

@@ -40,6 +40,7 @@ fn the_benchmarks_can_drive_muster() {
         rounds: 1,
         tasks: 2,
         json: true,
+        chart: None,
     };
     let report: serde_json::Value = bench::run(&options).unwrap().parse().unwrap();
     for (row, column) in (0..5).map(|row| (row, "muster")).chain([(5, "service"), (5, "encrypted")])

@@ -196,7 +196,7 @@ fn a_containers_surroundings_are_as_its_file_says() {
         cat /proc/sys/kernel/hostname /proc/sys/kernel/domainname /proc/sys/net/core/somaxconn /proc/self/oom_score_adj
         can root put x /new; can tmp put x /tmp/new; can bind put x /given/new
         cat /given/file; ls /other
-        cat /proc/1/comm; grep -c '^Seccomp:.2' /proc/1/status
+        cat /proc/1/comm; grep -c '^Seccomp:.2' /proc/1/status; grep -c '^THP_enabled:.0' /proc/self/status
         orphan=$(sh -c 'true & echo $!'); while [ -e /proc/$orphan ]; do sleep 0.05; done; echo reaped"#;
     let seen = [
         "box",
@@ -210,6 +210,8 @@ fn a_containers_surroundings_are_as_its_file_says() {
         "cgi-bin",
         "init",
         "1",
+        // Muster's own processes are forbidden huge pages.
+        "0",
         "reaped",
     ];
     check(&machine, "set", &settings, script, &seen);

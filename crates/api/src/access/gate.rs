@@ -232,7 +232,7 @@ fn refuse(path: &str, error: Error) -> Response {
 
 /// Enters a [`Rule::Deed`] in the audit log before it is done, whoever asks.
 pub async fn note_deeds(
-    extract::State(node): extract::State<Backend>,
+    extract::State(node): extract::State<Arc<Backend>>,
     request: Request,
     next: Next,
 ) -> Response {

@@ -25,20 +25,42 @@ use crate::{
 /// Enough for a large stack at once, and few enough for a registry's rate limit.
 const LOOKUPS_AT_ONCE_MAX: usize = 32;
 
+/// Beside this many other commands, new services get no plan. It would not name the nodes that the
+/// tasks get, and would double the work of a manager that is busy already.
+const CROWD_MIN: usize = 4;
+
 pub async fn deploy(
     State(node): State<Backend>,
     Document(view::Deployment(mut deployment)): Document<view::Deployment>,
 ) -> Answer<view::Outcome> {
-    let (state, warnings) = prepare(&node, &mut deployment).await?;
-    let (before, copy) = (node.whole(state.clone())?, deployment.clone());
-    let caller = node.caller.clone();
+    let manager = node.manager()?;
+    let known = (manager.commands_under_way() >= CROWD_MIN).then(|| manager.watch());
+    // New services have no digest or ports to keep, and no rollout to be warned of.
+    let known = known.map(|known| known.borrow().clone()).filter(|known| {
+        deployment.services.iter().all(|spec| known.service_named(spec.name.as_str()).is_none())
+    });
+    let is_crowded = known.is_some();
+    let state = async {
+        match known {
+            Some(known) => Ok(known),
+            None => node.read().await,
+        }
+    };
+    let (state, warnings) = prepare(&node, state, &mut deployment).await?;
+    let (before, caller) = (node.whole(state.clone())?, node.caller.clone());
     // It is worked out while the leader commits.
-    let plan = plan::aside(move || plan::foresee(&before, copy, Effort::BRIEF, &caller));
+    let plan = (!is_crowded).then(|| {
+        let copy = deployment.clone();
+        plan::aside(move || plan::foresee(&before, copy, Effort::BRIEF, &caller))
+    });
     let services: Vec<_> = deployment.services.iter().map(|spec| spec.name.clone()).collect();
     let mut outcome = execute(&node, Command::Deploy(Box::new(deployment))).await?;
     ports::await_new(&node, &state, &services).await;
     outcome.warnings.splice(..0, warnings);
-    if let Some((plan, cautions)) = plan.await.ok().filter(|(plan, _)| came_true(plan, &outcome)) {
+    if let Some(plan) = plan
+        && let Ok((plan, cautions)) = plan.await
+        && came_true(&plan, &outcome)
+    {
         outcome.warnings.extend(cautions);
         outcome.plan = Some(view::Plan { warnings: outcome.warnings.clone(), ..plan });
     }
@@ -48,6 +70,7 @@ pub async fn deploy(
 /// All that comes before the leader. Returns the state that it went by, and the warnings.
 pub async fn prepare(
     node: &Backend,
+    state: impl Future<Output = Result<state::State, Error>>,
     deployment: &mut Deployment,
 ) -> Result<(state::State, BTreeSet<String>), Error> {
     // An admin's Docker client would read it as the spec, and could send it back as that.
@@ -59,7 +82,7 @@ pub async fn prepare(
     let images = &node.images;
     // Together, so that a lack of quorum is not told only after a slow registry's answer.
     let answers = async { Ok(look_up(images, deployment).await) };
-    let (answers, state) = tokio::try_join!(answers, node.read())?;
+    let (answers, state) = tokio::try_join!(answers, state)?;
     let warnings = pin(deployment, &answers, &state, images)?;
     ports::refuse_taken(node, &state, deployment).await?;
     Ok((state, warnings))

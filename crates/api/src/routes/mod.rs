@@ -58,7 +58,8 @@ type Answer<T> = Result<Json<T>, Error>;
 
 /// The native API and `others`, for the node's caller.
 pub fn all(node: &Node, others: Router) -> Router {
-    let noting = axum::middleware::from_fn_with_state(Backend::of(node), crate::access::note_deeds);
+    let backend = std::sync::Arc::new(Backend::of(node));
+    let noting = axum::middleware::from_fn_with_state(backend, crate::access::note_deeds);
     router(node.clone()).merge(others).layer(noting)
 }
 

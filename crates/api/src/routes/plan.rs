@@ -33,7 +33,7 @@ pub async fn plan(
     extract::State(node): extract::State<Backend>,
     Document(view::Deployment(mut deployment)): Document<view::Deployment>,
 ) -> Answer<view::Plan> {
-    let (state, warnings) = deploy::prepare(&node, &mut deployment).await?;
+    let (state, warnings) = deploy::prepare(&node, node.read(), &mut deployment).await?;
     let state = node.whole(state)?;
     let command = Command::Deploy(Box::new(deployment.clone()));
     let trial = (!node.caller.is_admin()).then(|| node.manager().map(|it| it.signed(command)));

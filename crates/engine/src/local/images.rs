@@ -108,7 +108,7 @@ pub async fn inspect(State(engine): State<Engine>, Name(path): Name) -> Result<J
 
 pub async fn load(State(engine): State<Engine>, archive: Body) -> Result<Response, Error> {
     let mut lines = String::new();
-    for image in muster_api::load_images(engine.node.images, archive).await? {
+    for image in muster_api::load_images(engine.node.images.clone(), archive).await? {
         let named = image.names.iter().map(|name| format!("Loaded image: {name}\n"));
         let unnamed = image.names.is_empty().then(|| format!("Loaded image ID: {}\n", image.id));
         lines.extend(named.chain(unnamed).map(|text| format!("{}\r\n", json!({"stream": text}))));

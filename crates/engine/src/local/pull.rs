@@ -27,7 +27,7 @@ pub async fn pull(
 ) -> Result<Response, Error> {
     let name = wanted(&query)?;
     let platform = query.get("platform").map(str::parse).transpose().map_err(Error::invalid)?;
-    let (store, login) = (engine.node.images, offered.login().cloned());
+    let (store, login) = (engine.node.images.clone(), offered.login().cloned());
     let digest = store.resolve(&name, login.as_ref()).await.map_err(refusal)?;
     let spec = ImageSpec {
         platform,

@@ -1,6 +1,6 @@
 //! Tasks.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeSet, sync::Arc};
 
 use axum::{Json, extract};
 use muster_docker::{shapes, show};
@@ -66,6 +66,11 @@ fn select(state: &State, filters: &Filters) -> Result<Vec<shapes::Task>, Error> 
     let desired = filters.words("desired-state", STATES)?;
     let up_to_date = !filters.values("_up-to-date").is_empty();
 
+    let begins = |key, text: &dyn Fn() -> String| {
+        let text = LazyCell::new(text);
+        filters.allows(key, |start| text.starts_with(start))
+    };
+
     let candidates: Vec<&Arc<Task>> = match services.is_empty() {
         true => state.tasks().collect(),
         false => services.iter().flat_map(|id| state.service_tasks(*id)).collect(),
@@ -81,8 +86,8 @@ fn select(state: &State, filters: &Filters) -> Result<Vec<shapes::Task>, Error> 
         }) && (nodes.is_empty() || node_of(task).is_some_and(|node| nodes.contains(&node)))
             && (!up_to_date || service.is_some_and(|service| service.revision == task.revision))
             && filters.is("runtime", "container")
-            && filters.allows("id", |start| task.id.to_string().starts_with(start))
-            && filters.allows("name", |start| find::task_name(state, task).starts_with(start))
+            && begins("id", &|| task.id.to_string())
+            && begins("name", &|| find::task_name(state, task))
     });
     let shown = wanted.filter_map(|task| show::task(state, task));
     Ok(shown.filter(|task| desired.is_empty() || desired.contains(&task.desired_state)).collect())

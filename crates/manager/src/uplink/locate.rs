@@ -2,7 +2,7 @@
 //!
 //! Invariant: only a manager's word that it leads itself counts. All are asked at once,
 //! so one that is dead, or that names a dead leader, delays nothing. Only in a large cluster, where
-//! the handshakes add up, does each get a moment before the next is asked.
+//! the questions add up, does each get a moment before the next is asked.
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::atomic::Ordering, time::Duration};
 
@@ -27,15 +27,14 @@ const STRAGGLER_DEADLINE: Duration = Duration::from_millis(500);
 
 pub(super) enum Found {
     Here(Manager),
-    /// The client has a connection there.
-    At(NodeId, Target, Client),
+    At(NodeId, Target),
 }
 
 impl Found {
     pub fn node(&self) -> NodeId {
         match self {
             Self::Here(manager) => manager.node,
-            Self::At(node, ..) => *node,
+            Self::At(node, _) => *node,
         }
     }
 }
@@ -60,8 +59,8 @@ impl Uplink {
             });
         }
 
-        let client = lock(&self.0.scout).get_or_insert_with(|| self.0.client.quiet()).clone();
-        let (client, target) = (&client, |address| Target::new(address, Expect::AnyManager));
+        self.0.has_looked.store(true, Ordering::Relaxed);
+        let (client, target) = (&self.0.client, |address| Target::new(address, Expect::AnyManager));
         let ask = |address: SocketAddr, after: Duration| async move {
             if !after.is_zero() {
                 sleep(after).await;
@@ -85,7 +84,7 @@ impl Uplink {
             let error = match answer {
                 Ok(Ok(Whereabouts::Leading { node, epoch })) if self.is_current(epoch) => {
                     *lock(&self.0.lead) = Some(address);
-                    return Ok(Found::At(node, target(address), client.clone()));
+                    return Ok(Found::At(node, target(address)));
                 }
                 Ok(Ok(Whereabouts::Leading { .. })) => superseded(),
                 Ok(Ok(Whereabouts::Following(leader))) => {
@@ -111,6 +110,9 @@ impl Uplink {
                 _ => failure.or(error),
             };
         }
+        if !answers.is_empty() {
+            failure = UplinkError::Wire(WireError::TimedOut(patience)).or(failure);
+        }
         Err(at_home.filter(|_| !failure.needs_token() && !failure.is_removed()).unwrap_or(failure))
     }
 
@@ -122,9 +124,10 @@ impl Uplink {
 }
 
 async fn whereabouts(client: Client, of: Target) -> Result<Result<Whereabouts, Denial>, WireError> {
+    let connection = client.connect::<Locate>(&of).await?;
     let answer = client.call::<Locate>(&of, &(), ANSWER_DEADLINE).await;
     if matches!(answer, Err(WireError::TimedOut(_))) {
-        client.forget(&of);
+        client.forget_only(&connection);
     }
     answer
 }

@@ -9,7 +9,10 @@ mod session;
 use std::{
     convert::Infallible,
     net::SocketAddr,
-    sync::{Arc, Mutex, atomic::AtomicU64},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -51,10 +54,11 @@ pub struct UplinkConfig {
 pub struct Uplink(Arc<Shared>);
 
 struct Shared {
+    /// It keeps a connection to every manager. A leader that is slow or gone has all nodes ask
+    /// the others at once, and so many handshakes would take longer than all the rest.
     client: Client,
-    /// Has the connections by which the leader is looked for, while it is. Kept for good, each
-    /// manager would hold one for every node.
-    scout: Mutex<Option<Client>>,
+    /// Whether the node has asked who leads since a leader last spoke to it.
+    has_looked: AtomicBool,
     /// The address of the leader that was found last.
     lead: Mutex<Option<SocketAddr>>,
     /// Of heartbeats, as a leader last set it. It tells how large the cluster is.
@@ -78,8 +82,8 @@ impl Uplink {
     pub fn new(config: UplinkConfig) -> Self {
         let UplinkConfig { client, managers, credentials, description, local } = config;
         Self(Arc::new(Shared {
-            client,
-            scout: Mutex::default(),
+            client: client.quiet(),
+            has_looked: AtomicBool::new(false),
             lead: Mutex::default(),
             period: watch::Sender::new(heartbeat::PERIOD_MIN),
             seeds: Mutex::new(managers),
@@ -99,7 +103,7 @@ impl Uplink {
     /// and briefings flow for as long as the result is kept.
     pub async fn connect(&self) -> Result<AgentEnd, UplinkError> {
         // A node that has found the next leader already has waited long enough.
-        if lock(&self.0.scout).is_none() {
+        if !self.0.has_looked.load(Ordering::Relaxed) {
             sleep_part_of(self.spread()).await;
         }
         self.connect_now().await
@@ -131,8 +135,8 @@ impl Uplink {
         let renewal = self.persist(|| async {
             Ok(match self.locate(None).await? {
                 Found::Here(manager) => manager.renew(manager.node, request).await?,
-                Found::At(_, target, client) => {
-                    client.call::<Renew>(&target, request, ISSUE_DEADLINE).await??
+                Found::At(_, target) => {
+                    self.0.client.call::<Renew>(&target, request, ISSUE_DEADLINE).await??
                 }
             })
         });

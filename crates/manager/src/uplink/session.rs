@@ -3,24 +3,27 @@
 //! Invariant: a leader that has gone quiet is left only for another, so a slow link
 //! does not cost the session, and a frozen leader does not hold it.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::atomic::Ordering, time::Duration};
 
 use futures_util::FutureExt;
 use muster_model::id::NodeId;
-use muster_wire::{AgentEnd, Client, Down, Notes, Target, Up, WireError, pump_to_manager};
+use muster_wire::{AgentEnd, Down, Expect, Notes, Target, Up, WireError, pump_to_manager};
 use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 
-use super::{Uplink, locate::Found};
+use super::{Uplink, locate::Found, sleep_part_of};
 use crate::{
     UplinkError,
-    calls::{Hello, Notice, Session},
-    heartbeat, lock,
+    calls::{Hello, Locate, Notice, Session},
+    heartbeat,
     manager::REQUEST_DEADLINE,
     session::Opened,
 };
+
+/// How often a lost connection to a manager that does not lead is made again.
+const STANDBY_PERIOD: Duration = Duration::from_secs(60);
 
 /// Counts a session as open.
 struct Open(Uplink);
@@ -42,7 +45,7 @@ impl Uplink {
         let farewell = hello.farewell;
         let address = match &leader {
             Found::Here(_) => None,
-            Found::At(_, target, _) => target.address.parse().ok(),
+            Found::At(_, target) => target.address.parse().ok(),
         };
 
         let (Opened { agent, mut notes }, carry) = match leader {
@@ -60,10 +63,13 @@ impl Uplink {
                 };
                 (opened, beat.boxed())
             }
-            Found::At(_, target, client) => tokio::select! {
-                called = timeout(REQUEST_DEADLINE, self.call(&client, &target, hello)) => {
-                    let called = called.inspect_err(|_| client.forget(&target));
-                    called.map_err(|_| WireError::TimedOut(REQUEST_DEADLINE))??
+            Found::At(_, target) => tokio::select! {
+                called = timeout(REQUEST_DEADLINE, self.call(&target, hello)) => {
+                    let called = called.unwrap_or(Err(WireError::TimedOut(REQUEST_DEADLINE).into()));
+                    if matches!(called, Err(UplinkError::Wire(WireError::TimedOut(_)))) {
+                        self.0.client.forget(&target);
+                    }
+                    called?
                 }
                 () = self.is_replaced(node, address) => {
                     return Err(WireError::Broken("another manager leads now".into()).into());
@@ -88,6 +94,7 @@ impl Uplink {
             tokio::select! {
                 () = carry => {}
                 () = tell => {}
+                () = uplink.stand_by(node) => {}
                 () = uplink.listen(node, address, &mut notes.outgoing) => {}
             }
         });
@@ -97,11 +104,10 @@ impl Uplink {
     /// The session, and what carries it across the network.
     async fn call(
         &self,
-        client: &Client,
         target: &Target,
         hello: Hello,
     ) -> Result<(Opened, futures_util::future::BoxFuture<'static, ()>), UplinkError> {
-        let (to, mut from) = client.open::<Session>(target).await?;
+        let (to, mut from) = self.0.client.open::<Session>(target).await?;
         // If this fails, what is received says why.
         drop(to.send(&Up::Note(hello)).await);
         match from.one().await? {
@@ -111,13 +117,34 @@ impl Uplink {
         }
         let (agent, manager) = muster_wire::session();
         let ((hellos, outgoing), (incoming, notices)) = (mpsc::channel(1), mpsc::channel(1));
-        let (uplink, notes) = (self.clone(), Notes { outgoing, incoming });
+        let (uplink, notes, target) = (self.clone(), Notes { outgoing, incoming }, target.clone());
         let carry = async move {
             if let Err(cause) = pump_to_manager(manager, from, to, notes, &uplink.0.period).await {
                 tracing::debug!("the session has ended: {cause}");
+                if matches!(cause, WireError::TimedOut(_)) {
+                    uplink.0.client.forget(&target);
+                }
             }
         };
         Ok((Opened { agent, notes: Notes { outgoing: notices, incoming: hellos } }, carry.boxed()))
+    }
+
+    /// Keeps connections to the managers that do not lead. Never ends.
+    async fn stand_by(&self, leader: NodeId) {
+        let (mut briefings, own) = (self.briefing(), self.0.description.borrow().advertised);
+        loop {
+            let managers = briefings.borrow_and_update().as_ref().map(|it| it.managers.clone());
+            let others = managers.into_iter().flatten().filter(|it| it.node != leader);
+            for address in others.filter_map(|it| it.address).filter(|it| Some(*it) != own) {
+                let target = Target::new(address, Expect::AnyManager);
+                drop(Box::pin(self.0.client.connect::<Locate>(&target)).await);
+            }
+            let pause = STANDBY_PERIOD.mul_f64(rand::random_range(0.5..1.5));
+            if timeout(pause, briefings.changed()).await.is_ok() {
+                // Every node hears of a new manager at once.
+                sleep_part_of(4 * self.spread()).await;
+            }
+        }
     }
 
     async fn listen(
@@ -133,7 +160,7 @@ impl Uplink {
                 () = self.is_replaced(leader, at) => None,
             };
             if notice.is_some() {
-                lock(&self.0.scout).take();
+                self.0.has_looked.store(false, Ordering::Relaxed);
             }
             match notice {
                 Some(Notice::Pulse) => {}
@@ -161,15 +188,20 @@ impl Uplink {
             }
         };
         // A leader that is only busy is spared the question.
+        let mut pause = quiet / 6;
         while !Box::pin(self.locate(at)).await.is_ok_and(|found| found.node() != leader) {
-            sleep(quiet / 6).await;
+            sleep(pause).await;
+            pause = (quiet / 3).min(pause * 2);
+        }
+        if let Some(address) = at {
+            self.0.client.forget(&Target::new(address, Expect::AnyManager));
         }
     }
 
     fn hello(&self) -> Hello {
         Hello {
             instance: self.0.instance,
-            description: self.0.description.borrow().clone(),
+            description: Box::new(self.0.description.borrow().clone()),
             chain: self.0.credentials.borrow().chain.clone(),
             farewell: *self.0.farewell.borrow(),
         }

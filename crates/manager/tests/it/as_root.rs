@@ -21,10 +21,15 @@ async fn filled(host: &Host, meanwhile: impl FnOnce(&Path)) -> Manager {
         manager.execute(create_config("large", 900_000)),
         manager.execute(Command::Restart(ServiceId::from_bits(1))),
     );
-    // The second's refusal rests on a state that was never committed.
-    for error in [write.unwrap_err(), behind.unwrap_err()] {
-        let ManagerError::Store(StoreError::InDoubt(cause)) = &error else { panic!("{error}") };
-        assert!(matches!(**cause, StoreError::Disk { .. }), "{error}");
+    // The second gets no refusal, which would rest on a state that was never committed. It is in
+    // doubt only if it was planned before the first had failed.
+    for (error, was_planned) in [(write.unwrap_err(), true), (behind.unwrap_err(), false)] {
+        let cause = match &error {
+            ManagerError::Store(StoreError::InDoubt(cause)) => cause,
+            ManagerError::Store(cause) if !was_planned => cause,
+            _ => panic!("{error}"),
+        };
+        assert!(matches!(cause, StoreError::Disk { .. }), "{error}");
         assert!(error.to_string().contains("/small/store/log"), "{error}");
     }
     agent.until_closed().await;

@@ -83,7 +83,7 @@ impl Rig {
         self
     }
 
-    fn held(&self) -> usize {
+    fn held(&mut self) -> usize {
         self.state.nodes().map(|it| self.dispatcher.assignment(it.id).unwrap().held.len()).sum()
     }
 }
@@ -116,7 +116,7 @@ fn nothing_is_held_on_a_single_node() {
 #[test]
 fn a_start_waits_briefly_and_only_for_nodes_with_a_task_on_its_networks() {
     assert_eq!(Rig::placed(3, 1).held(), 0);
-    let rig = Rig::placed(3, 2);
+    let mut rig = Rig::placed(3, 2);
     assert_eq!(rig.held(), 2);
     assert_eq!(rig.dispatcher.deadline(), Some(rig.now + START_HOLD_MAX.duration()));
 }

@@ -131,6 +131,15 @@ fn a_large_cluster_allows_for_its_slower_heartbeats() {
 }
 
 #[test]
+fn a_leader_whose_sessions_are_late_excuses_silence_for_a_while() {
+    for (millis, found) in [(250, "3:2=suspect 10:2=down"), (1750, "6:2=suspect 10:2=down")] {
+        let mut watch = Watch::new(3, None);
+        watch.liveness.lagged(Duration::from_millis(millis));
+        assert_eq!(watch.run(12, &[2]).found(), found);
+    }
+}
+
+#[test]
 fn a_crowd_is_given_up_one_node_at_a_time() {
     let suspects = "3:1=suspect 3:2=suspect 3:3=suspect";
     for (nodes, seconds, found) in [

@@ -32,9 +32,9 @@ use crate::{
 /// Names are in lower case.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Index {
-    pub service_names: OrdMap<String, ServiceId>,
-    pub network_names: OrdMap<String, NetworkId>,
-    pub content_names: OrdMap<(ContentKind, String, u32), ContentId>,
+    pub service_names: OrdMap<Arc<str>, ServiceId>,
+    pub network_names: OrdMap<Arc<str>, NetworkId>,
+    pub content_names: OrdMap<(ContentKind, Arc<str>, u32), ContentId>,
     pub departing: OrdSet<ServiceId>,
     pub unplaced: OrdMap<ServiceId, Tally>,
     pub rest_ends: OrdSet<(Timestamp, Ipv4Addr)>,
@@ -94,6 +94,11 @@ pub(super) fn name_key(name: &str) -> String {
     name.to_ascii_lowercase()
 }
 
+/// As [`name_key`], for a large index: each change to one copies the keys around it.
+pub(super) fn shared_key(name: &str) -> Arc<str> {
+    lower_case(name).into()
+}
+
 /// As [`name_key`], without a copy of a name that is its own key.
 pub(super) fn lower_case(name: &str) -> Cow<'_, str> {
     match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
@@ -115,7 +120,7 @@ pub(super) fn filed_under<'s>(
 impl Index {
     pub fn service(&mut self, service: &Service, add: bool) {
         let (id, spec) = (service.id, &service.spec);
-        set_entry(&mut self.service_names, name_key(spec.name.as_str()), id, add);
+        set_entry(&mut self.service_names, shared_key(spec.name.as_str()), id, add);
         self.rules.service(service, add);
         if matches!(spec.mode, Mode::Global | Mode::GlobalJob) {
             set_member(&mut self.globals, id, add);
@@ -208,7 +213,7 @@ impl Index {
 
     /// Leaves the name alone if a newer network has taken it.
     pub fn network_name(&mut self, network: &Network, add: bool) {
-        let key = name_key(network.spec.name.as_str());
+        let key = shared_key(network.spec.name.as_str());
         if !network.egress_only && (add || self.network_names.get(&key) == Some(&network.id)) {
             set_entry(&mut self.network_names, key, network.id, add);
         }
@@ -216,7 +221,7 @@ impl Index {
 
     /// Leaves the name alone if newer content has taken it.
     pub fn content(&mut self, content: &Content, add: bool) {
-        let key = (content.spec.kind, name_key(content.spec.name.as_str()), content.version);
+        let key = (content.spec.kind, shared_key(content.spec.name.as_str()), content.version);
         if add || self.content_names.get(&key) == Some(&content.id) {
             set_entry(&mut self.content_names, key, content.id, add);
         }

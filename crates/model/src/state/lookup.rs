@@ -6,7 +6,7 @@ use imbl::OrdMap;
 
 use super::{
     State,
-    index::{lower_case, name_key},
+    index::{lower_case, name_key, shared_key},
 };
 use crate::{
     content::{Content, ContentKind},
@@ -39,7 +39,8 @@ impl State {
         kind: ContentKind,
         name: &str,
     ) -> impl Iterator<Item = &'a Arc<Content>> + use<'a> {
-        let all = (kind, name_key(name), 0)..=(kind, name_key(name), u32::MAX);
+        let key = shared_key(name);
+        let all = (kind, key.clone(), 0)..=(kind, key, u32::MAX);
         self.index.content_names.range(all).filter_map(|(_, id)| self.content(*id))
     }
 
@@ -92,7 +93,17 @@ impl State {
         services.into_iter()
     }
 
+    /// Finds only one that has a service, and by its exact name, but looks at no other.
+    pub fn stack_named(&self, name: &str) -> Option<&StackName> {
+        let (found, _) =
+            self.index.stacked.get_next(&(name.parse().ok()?, ServiceId::from_bits(0)))?;
+        (found.as_str() == name).then_some(found)
+    }
+
     pub fn find_stack(&self, text: &str) -> Result<&StackName, Refusal> {
+        if let Some(stack) = self.stack_named(text) {
+            return Ok(stack);
+        }
         let stacks = self.stacks();
         let alike = || stacks.iter().find(|stack| stack.as_str().eq_ignore_ascii_case(text));
         let exact = stacks.iter().find(|stack| stack.as_str() == text);

@@ -13,7 +13,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{
     State,
-    index::{name_key, set_member},
+    index::{set_member, shared_key},
     space::Space,
 };
 use crate::{
@@ -65,7 +65,7 @@ impl Nodes {
 
     fn index(&mut self, node: &Node, add: bool) {
         let id = node.id;
-        set_member(&mut self.names, (name_key(node.description.name.as_str()).into(), id), add);
+        set_member(&mut self.names, (shared_key(node.description.name.as_str()), id), add);
         set_member(&mut self.numbers, (node.number, id), add);
         set_member(&mut self.arrivals, (node.joined, node.number, id), add);
         set_member(&mut self.managers, id, add && node.role == Role::Manager);
@@ -91,7 +91,7 @@ impl State {
     }
 
     pub fn node_named(&self, name: &str) -> Option<&Arc<Node>> {
-        let key = (Arc::<str>::from(name_key(name)), FIRST_NODE);
+        let key = (shared_key(name), FIRST_NODE);
         self.node(self.nodes.names.get_next(&key).filter(|(found, _)| *found == key.0)?.1)
     }
 

@@ -6,6 +6,7 @@
 use std::sync::{Arc, LazyLock};
 
 use imbl::{OrdMap, OrdSet};
+use smallvec::SmallVec;
 
 use super::{
     index::set_member,
@@ -40,7 +41,7 @@ pub struct SlotView {
     /// Absent once the service has given up the slot.
     pub record: Option<Arc<SlotRecord>>,
     /// Oldest first.
-    pub tasks: Vec<Arc<Task>>,
+    pub tasks: SmallVec<[Arc<Task>; 2]>,
 }
 
 /// The most that a slot's wanted tasks are doing.
@@ -92,8 +93,8 @@ impl SlotView {
         self.tasks.iter().map(of).max().unwrap_or(Activity::Idle)
     }
 
-    fn groups(&self) -> Vec<SlotGroup> {
-        let mut groups = Vec::with_capacity(8);
+    fn groups(&self) -> SmallVec<[SlotGroup; 8]> {
+        let mut groups = SmallVec::new();
         let mut unsettled = false;
         let unended = self.tasks.iter().filter(|task| !task.has_ended()).count();
         let homeless = self.record.as_ref().is_some_and(|record| record.home.is_none());

@@ -22,7 +22,7 @@ impl State {
     pub fn instances(&self, name: &UnitName) -> impl Iterator<Item = &Arc<Service>> + use<'_> {
         let (start, suffix) = (name_key(name.prefix()) + "@", format!(".{}", name.suffix()));
         let length_min = start.len() + suffix.len();
-        (self.index.service_names.range(start.clone()..))
+        (self.index.service_names.range(Arc::<str>::from(&*start)..))
             .take_while(move |(key, _)| key.starts_with(&start))
             .filter(move |(key, _)| key.ends_with(&suffix) && key.len() > length_min)
             .filter_map(|(_, id)| self.service(*id))

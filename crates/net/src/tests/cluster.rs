@@ -73,7 +73,7 @@ impl Cluster {
                 Backend {
                     slot,
                     node: NODE,
-                    addresses: addresses.clone(),
+                    addresses: addresses.clone().into(),
                     entrance: Some(addresses[way_out(&[], &addresses, is_internal).unwrap_or(0)]),
                     role,
                     hostname: None,

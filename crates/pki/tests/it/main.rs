@@ -2,6 +2,7 @@
 
 mod as_root;
 mod remote;
+mod usage;
 
 use std::{fs, os::unix::fs::PermissionsExt};
 

@@ -36,6 +36,8 @@ pub(super) struct Directory {
 #[derive(Default)]
 pub(super) struct News {
     pub services: Vec<ServiceNews>,
+    /// Those whose endpoint differs, but neither whom it concerns nor its backends' nodes.
+    pub renewed: Vec<ServiceId>,
     /// Whether a service has come to publish a port, or ceased to.
     pub publications: bool,
     /// The networks that have become an entrance, or ceased to be one.
@@ -144,12 +146,22 @@ impl Directory {
         if (was, had, was_published) == (is, has, is_published) {
             return;
         }
+        let is_renewal = old.is_some()
+            && new.is_some()
+            && had == has
+            && was_published == is_published
+            && !hosts.lost
+            && hosts.gained.is_empty();
+        let entrances = new.filter(|_| is_published).map(|new| new.entrances().collect());
+        if is_renewal && self.published.get(&id) == entrances.as_ref() {
+            return news.renewed.push(id);
+        }
         if had != has {
             had.iter().for_each(|network| _ = self.by_network.remove(&(*network, id)));
             self.by_network.extend(has.iter().map(|network| (*network, id)));
         }
-        match new.filter(|_| is_published) {
-            Some(new) => self.published.insert(id, new.entrances().collect()),
+        match entrances {
+            Some(entrances) => self.published.insert(id, entrances),
             None => self.published.remove(&id),
         };
         news.publications |= was_published != is_published;

@@ -8,9 +8,9 @@ use std::{
 use imbl::OrdMap;
 use muster_formats::template::{Context, expand_text};
 use muster_model::{
-    assignment::{Backend, BackendRole, Endpoint},
+    assignment::{Addresses, Backend, BackendRole, Endpoint},
     id::{NetworkId, NodeId, ServiceId},
-    network::{Address, way_out},
+    network::way_out,
     overlay::NodeNumber,
     spec::{PortSpec, PublishMode},
     state::State,
@@ -194,7 +194,7 @@ fn backend(state: &State, task: &Task, shunned: &BTreeSet<NodeId>) -> Option<Bac
 }
 
 /// An address has one route. A successor that shares one leaves it to the task that it waits for.
-fn addresses_in_use(state: &State, task: &Task) -> Vec<Address> {
+fn addresses_in_use(state: &State, task: &Task) -> Addresses {
     let earlier = || slot_of(state, task).take_while(|other| other.id != task.id);
     let is_left = |address| earlier().any(|it| !it.has_ended() && it.addresses.contains(address));
     task.addresses.iter().filter(|address| !is_left(*address)).copied().collect()

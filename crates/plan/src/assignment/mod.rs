@@ -74,6 +74,20 @@ impl Assignments {
 
     /// Moves on to `state`, which `changes` led to, and gives the nodes whose assignments differ.
     pub fn update(&mut self, state: &State, changes: &[Change]) -> BTreeSet<NodeId> {
+        let changed = self.update_lazily(state, changes);
+        changed.iter().for_each(|node| self.settle(*node));
+        changed
+    }
+
+    /// Does the rest of the work for a node that [`update_lazily`](Self::update_lazily) has named.
+    pub fn settle(&mut self, node: NodeId) {
+        if let Some(view) = self.views.get_mut(&node) {
+            view.settle(&self.directory);
+        }
+    }
+
+    /// As [`update`](Self::update), but an assignment is whole only once it is settled.
+    pub fn update_lazily(&mut self, state: &State, changes: &[Change]) -> BTreeSet<NodeId> {
         let before = std::mem::replace(&mut self.state, state.clone());
         let touched = Touched::by(&before, changes);
         let tasks =
@@ -120,7 +134,29 @@ impl Assignments {
                 changed.push(node);
             }
         }
+        changed.extend(self.outdate(&news.renewed));
         changed.into_iter().collect()
+    }
+
+    /// Gives the nodes that have one of these services' endpoints.
+    fn outdate(&mut self, services: &[ServiceId]) -> Vec<NodeId> {
+        let mut notices = Vec::new();
+        for (id, listing) in services.iter().filter_map(|id| Some((*id, self.directory.get(*id)?)))
+        {
+            let neighbours = listing.networks.iter().flat_map(|on| members_of(&self.members, *on));
+            match listing.published {
+                true => notices.extend(self.views.keys().map(|node| (*node, id))),
+                false => notices.extend(neighbours.map(|node| (node, id))),
+            }
+        }
+        notices.sort_unstable();
+        let told = notices.chunk_by(|a, b| a.0 == b.0).filter_map(|own| {
+            let view = self.views.get_mut(&own[0].0)?;
+            own.iter().for_each(|(_, service)| view.outdate(*service, &self.directory));
+            view.assignment.generation = self.state.generation();
+            Some(own[0].0)
+        });
+        told.collect()
     }
 
     fn add_view(&mut self, node: NodeId) {

@@ -20,6 +20,9 @@ use super::{
     own,
 };
 
+/// Bounds the memory of a node that is told nothing.
+const STALE_MAX: usize = 511;
+
 #[derive(Clone, Debug)]
 pub(super) struct View {
     node: NodeId,
@@ -30,6 +33,8 @@ pub(super) struct View {
     hosts: NodeSet,
     /// Whether a task here stands behind a port of every node.
     pub exposed: bool,
+    /// The services whose endpoints it has yet to take anew from the directory.
+    stale: Vec<ServiceId>,
 }
 
 /// What may have changed for one node, or for all.
@@ -77,6 +82,7 @@ impl View {
             networks: BTreeMap::new(),
             hosts: own_number(state, node),
             exposed: false,
+            stale: Vec::new(),
         };
         let everything = Mail {
             tasks: state.node_tasks(node).map(Arc::as_ref).collect(),
@@ -95,6 +101,26 @@ impl View {
 
     pub fn is_on(&self, network: NetworkId) -> bool {
         self.networks.contains_key(&network)
+    }
+
+    /// Most news is of this kind, and is overtaken before the node's turn comes.
+    pub fn outdate(&mut self, service: ServiceId, directory: &Directory) {
+        self.stale.push(service);
+        if self.stale.len() > STALE_MAX {
+            self.settle(directory);
+        }
+    }
+
+    pub fn settle(&mut self, directory: &Directory) {
+        let (mut stale, endpoints) =
+            (std::mem::take(&mut self.stale), &mut self.assignment.endpoints);
+        stale.sort_unstable();
+        stale.dedup();
+        for (service, new) in stale.into_iter().filter_map(|id| Some((id, directory.get(id)?))) {
+            if let Some(endpoint) = endpoints.get_mut(&service) {
+                *endpoint = new.endpoint.clone();
+            }
+        }
     }
 
     pub fn follow(

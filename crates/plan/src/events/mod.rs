@@ -35,7 +35,14 @@ pub(crate) fn record(
     after: &State,
     now: Timestamp,
 ) -> Option<Change> {
-    let mut teller = Teller { before, after, seen: Seen::default(), events: Vec::new() };
+    let edits_tasks = changes.iter().any(|change| {
+        matches!(
+            change,
+            Change::PlaceTask { .. } | Change::DirectTask { .. } | Change::ReportTask { .. }
+        )
+    });
+    let (seen, events) = Default::default();
+    let mut teller = Teller { before, after, seen, edits_tasks, events };
     changes.iter().for_each(|change| teller.tell(change));
     let (events, first) = (teller.events, after.events().last() + 1);
     if events.is_empty() {
@@ -65,6 +72,8 @@ struct Teller<'a> {
     before: &'a State,
     after: &'a State,
     seen: Seen,
+    /// If not, the tasks that are made need not be remembered.
+    edits_tasks: bool,
     events: Vec<Arc<Event>>,
 }
 

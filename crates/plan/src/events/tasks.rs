@@ -19,7 +19,9 @@ impl Teller<'_> {
             None => TaskEvent::Waiting(reason),
         };
         self.task_event(task, what);
-        self.seen.tasks.insert(task.id, task.clone());
+        if self.edits_tasks {
+            self.seen.tasks.insert(task.id, task.clone());
+        }
     }
 
     pub(super) fn task_edited(&mut self, id: TaskId, edit: impl FnOnce(&mut Task)) {

@@ -67,6 +67,8 @@ struct Rung {
     load: Load,
     /// Its parent's place in `branches`, and its own among the children. The root has none.
     parent: Option<(u32, u32)>,
+    /// Whether [`Ladder::alter`] has put it in `altered`, where it may be only once.
+    is_altered: bool,
 }
 
 struct Branch {
@@ -196,6 +198,7 @@ impl Ladder {
             self.altered.push(at);
         }
         while let Some(node) = self.altered.pop() {
+            self.rungs[node as usize].is_altered = false;
             let (load, stored) = (self.load(node), self.stored[node as usize]);
             self.shift(node, (stored.0 - load.0, stored.1 - load.1), true);
         }
@@ -204,14 +207,16 @@ impl Ladder {
     /// Adds to the node's tasks, and opens or closes it, until the ladder is next taken. One that
     /// is barred stays closed.
     pub fn alter(&mut self, node: Vertex, tasks: i32, open: bool) {
-        self.altered.push(node);
+        if !std::mem::replace(&mut self.rungs[node as usize].is_altered, true) {
+            self.altered.push(node);
+        }
         self.shift(node, (tasks, tasks), open);
     }
 
     fn shift(&mut self, node: Vertex, by: Load, open: bool) {
         let (mut at, mut open) = (node as usize, open && self.bar(node).is_none());
         loop {
-            let Rung { load, parent } = &mut self.rungs[at];
+            let Rung { load, parent, .. } = &mut self.rungs[at];
             *load = (load.0 + by.0, load.1 + by.1);
             let Some((parent, place)) = *parent else { return };
             let siblings = &mut self.branches[parent as usize].open;

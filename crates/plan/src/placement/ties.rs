@@ -93,8 +93,11 @@ pub fn reachable<'s>(
     first: &ServiceSpec,
     next: impl Fn(&ServiceSpec) -> Vec<&'s Arc<Service>>,
 ) -> Vec<&'s Arc<Service>> {
-    let (mut found, mut seen) = (Vec::new(), BTreeSet::from([first.name.clone()]));
     let mut step = next(first);
+    if step.is_empty() {
+        return step;
+    }
+    let (mut found, mut seen) = (Vec::new(), BTreeSet::from([first.name.clone()]));
     for visited in 0.. {
         found.extend(step.into_iter().filter(|service| seen.insert(service.spec.name.clone())));
         let Some(service) = found.get(visited) else { break };

@@ -40,7 +40,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn tidy(&mut self, id: ServiceId) {
-        let Some(service) = self.state.service(id).cloned() else { return };
+        let has_past = self.state.newest_revision(id).is_some_and(|it| it.number.0 > 1);
+        let Some(service) = self.state.service(id).filter(|_| has_past).cloned() else { return };
         if self.networks_of(&service) != service.networks {
             let mut shrunk = Service::clone(&service);
             // Networks are only left here, which needs no address.

@@ -22,7 +22,7 @@ use muster_model::{
     id::{NodeId, ServiceId},
     reason::Reason,
     service::{RevisionNumber, Service},
-    spec::ServiceSpec,
+    spec::{Mode, ServiceSpec},
     state::{SlotGroup, Slots},
     task::Slot,
     time::Timestamp,
@@ -86,7 +86,9 @@ impl<'p, 'r> Round<'p, 'r> {
         self.visit(reported);
         self.visit(slots.due().take_while(|(due, _)| *due <= now).map(|(_, slot)| slot));
         if whole {
-            self.visit(slots.group(SlotGroup::Unsettled));
+            if !self.is_piling_up() {
+                self.visit(slots.group(SlotGroup::Unsettled));
+            }
             self.visit(self.evicted());
         }
         // These may wait for a slot of their partner that is on no node yet.
@@ -104,6 +106,16 @@ impl<'p, 'r> Round<'p, 'r> {
         }
         self.advance_rebalance();
         self.end_run();
+    }
+
+    /// Whether more slots are to be opened than this round has room for, and the unsettled ones
+    /// so far only lack a node. A later round looks at those, or each round would look at all again.
+    fn is_piling_up(&self) -> bool {
+        let unplaced = self.slots().count(SlotGroup::Unplaced(self.service.revision));
+        let room = self.limit.saturating_sub(self.pass.changes.len());
+        matches!(self.service.spec.mode, Mode::Replicated { .. })
+            && self.slots().count(SlotGroup::Unsettled) == unplaced
+            && self.pass.changes_to_open(self.service.id) > 2 * room
     }
 
     pub fn slots(&self) -> &Slots {

@@ -35,6 +35,15 @@ pub fn count(spec: &ServiceSpec) -> Option<u32> {
     }
 }
 
+/// How many numbered slots the service may open now. `None` for a global one.
+pub fn missing(spec: &ServiceSpec, slots: &Slots) -> Option<u32> {
+    let kept = slots.count(SlotGroup::Kept);
+    let missing = count(spec)?.saturating_sub(kept);
+    let Mode::ReplicatedJob { concurrency, .. } = spec.mode else { return Some(missing) };
+    let ended = slots.count(SlotGroup::Finished) + slots.count(SlotGroup::GaveUp);
+    Some(missing.min(concurrency.saturating_sub(kept - ended)))
+}
+
 /// The nodes on which a global service should have a slot and has none.
 pub fn unserved_nodes(state: &State, service: &Service) -> impl Iterator<Item = NodeId> {
     let slots = state.slots(service.id);
@@ -87,18 +96,13 @@ impl Round<'_, '_> {
         }
         let slots = self.slots().clone();
         let kept = slots.count(SlotGroup::Kept);
-        let Some(count) = count(&self.service.spec) else {
+        let Some(missing) = missing(&self.service.spec, &slots) else {
             if whole {
                 let nodes: Vec<_> = unserved_nodes(&self.pass.state, &self.service).collect();
                 self.add(nodes.into_iter().map(Slot::Node));
             }
             return;
         };
-        let mut missing = count.saturating_sub(kept);
-        if let Mode::ReplicatedJob { concurrency, .. } = self.service.spec.mode {
-            let ended = slots.count(SlotGroup::Finished) + slots.count(SlotGroup::GaveUp);
-            missing = missing.min(concurrency.saturating_sub(kept - ended));
-        }
         let gapless = slots.group(SlotGroup::Kept).next_back() == Some(Slot::Number(kept));
         let numbers = (if gapless { kept + 1 } else { 1 }..).map(Slot::Number);
         self.add(numbers.filter(|slot| !has_slot(&slots, *slot)).take(missing as usize));

@@ -29,6 +29,8 @@ pub struct Cluster {
     pub state: State,
     pub now: Timestamp,
     pub assignments: Assignments,
+    /// The same, for nodes that are told only now and then.
+    lagging: Assignments,
     /// Every change so far.
     pub log: Vec<Change>,
     /// When the last command was given.
@@ -76,6 +78,7 @@ impl Cluster {
         let now = Timestamp::from_unix_nanos(1_700_000_000_000_000_000);
         let mut cluster = Self {
             assignments: Assignments::new(&state),
+            lagging: Assignments::new(&state),
             state,
             now,
             log: Vec::new(),
@@ -141,6 +144,7 @@ impl Cluster {
         }
         invariants::check(&self.state, &planned.changes, &planned.state);
         invariants::assignments_follow(&mut self.assignments, &planned.changes, &planned.state);
+        invariants::assignments_settle(&mut self.lagging, &planned.changes, &planned.state);
         self.state = planned.state;
         self.log.extend(planned.changes);
         let ready = self.state.tasks().filter(|task| invariants::is_ready(task)).count();

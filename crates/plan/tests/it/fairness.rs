@@ -1,6 +1,6 @@
 //! A small deploy is planned in its own pass, whatever else there is to do.
 
-use muster_model::state::State;
+use muster_model::{node::Availability, state::State};
 use muster_plan::{Pass, Planned};
 use rand::{SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
@@ -43,4 +43,23 @@ fn it_waits_for_no_crowd_of_services() {
     assert_eq!(placed(&state, "z"), 3);
     let done = state.services().filter(|it| placed(&state, it.spec.name.as_str()) == 20);
     assert_eq!(done.count() + unfinished.len(), 500);
+}
+
+#[test]
+fn a_huge_service_that_finds_room_half_way_is_placed_whole() {
+    let Cluster { state, now, .. } = Cluster::new(1);
+    let (rng, only) = (&mut StdRng::seed_from_u64(0), crate::cluster::node(1));
+    let mut pass = Pass::new(state, now, rng);
+    pass.set_availability(only, Availability::Pause).unwrap();
+    pass.command(deployment(services(1, 3000))).unwrap();
+    let mut planned = pass.finish();
+    for round in 0..20 {
+        let mut pass = Pass::new(planned.state, now, rng);
+        pass.wake(planned.unfinished);
+        if round == 1 {
+            pass.set_availability(only, Availability::Active).unwrap();
+        }
+        planned = pass.finish();
+    }
+    assert_eq!((placed(&planned.state, "a0"), planned.unfinished.len()), (3000, 0));
 }

@@ -266,3 +266,14 @@ pub fn assignments_follow(assignments: &mut Assignments, changes: &[Change], sta
         }
     }
 }
+
+/// A copy is settled, so `lagging` never is, however many commits it follows.
+pub fn assignments_settle(lagging: &mut Assignments, changes: &[Change], state: &State) {
+    lagging.update_lazily(state, changes);
+    let mut settled = lagging.clone();
+    for id in state.nodes().map(|node| node.id).filter(|_| !changes.is_empty()) {
+        settled.settle(id);
+        let kept = settled.get(id).unwrap();
+        assert_eq!(*kept, Assignment { generation: kept.generation, ..assignment(state, id) });
+    }
+}

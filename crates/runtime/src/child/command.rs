@@ -46,6 +46,8 @@ pub(super) fn execute(process: &Process) -> Result<Infallible> {
         .doing_with(|| format!("enter the working directory {working_dir}"))?;
     set_ulimits(process)?;
     sys::restore_all_signals();
+    // An emulated kernel may not know the setting, and then has not had it either.
+    drop(muster_heap::allow_huge_pages());
     assume(&identity, process.confinement.as_ref())?;
     tie_to_parent(process)?;
 

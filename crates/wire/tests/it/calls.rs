@@ -139,3 +139,16 @@ async fn many_workers_are_served_apart_from_the_managers() {
     f.serving.abort();
     assert!(timeout(PATIENCE, from.next()).await.unwrap().is_err());
 }
+
+#[tokio::test]
+async fn forgetting_a_connection_spares_the_one_that_has_replaced_it() {
+    let f = Fixture::new().await;
+    let client = f.client(2, Role::Worker).quiet();
+    let port = async || f.who(&client).await.unwrap().2;
+    let first = client.connect::<Who>(&f.target).await.unwrap();
+    let old = port().await;
+    client.forget_only(&first);
+    let new = port().await;
+    client.forget_only(&first);
+    assert_eq!((old == new, port().await == new), (false, true));
+}

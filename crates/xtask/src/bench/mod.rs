@@ -6,7 +6,9 @@
 //! A new row is a variant of [`Row`]; a new peer is a variant of [`Kind`] and a `System`.
 
 pub mod bare;
+mod chart;
 mod client;
+mod detour;
 mod engine;
 mod group;
 mod muster;
@@ -49,10 +51,15 @@ pub struct Options {
     /// Print one JSON document, with every sample
     #[arg(long)]
     pub json: bool,
+    /// Also draw the leads over the peers into this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
 }
 
 /// Returns the report. Progress goes to standard error.
 pub fn run(options: &Options) -> Result<String> {
+    // The peers would inherit the ban.
+    muster_heap::allow_huge_pages()?;
     let systems = chosen(&options.systems);
     let mut rows = chosen(&options.rows);
     rows.retain(|row| !row.systems(&systems).is_empty());
@@ -77,6 +84,12 @@ pub fn run(options: &Options) -> Result<String> {
             }
         }
         report.rows.push(figures);
+    }
+    if let Some(path) = &options.chart
+        && let Err(cause) = std::fs::write(path, chart::draw(&report.leads())?)
+    {
+        // The figures took too long to be thrown away.
+        eprintln!("warning: cannot write {}: {cause}", path.display());
     }
     Ok(if options.json { format!("{:#}", report.to_json()) } else { report.to_string() })
 }

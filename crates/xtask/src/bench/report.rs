@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
-use super::{Kind, Row, targets::Target, word};
+use super::{Kind, Row, chart::Leads, targets::Target, word};
+use crate::three_digits;
 
 pub struct Report {
     tasks: u32,
@@ -117,6 +118,16 @@ impl Report {
         Self { tasks, machine: format!("{cores} cores, Linux {}", kernel.trim()), rows: Vec::new() }
     }
 
+    /// Of the rows that have a target and a peer.
+    pub fn leads(&self) -> Vec<Leads> {
+        let rows = self.rows.iter().filter(|it| !Target::of(it.row).is_empty()).map(|figures| {
+            let lead = |peer| Some((peer, figures.ratio(Column::System(peer))?));
+            let over = [Kind::Swarm, Kind::Nomad].into_iter().filter_map(lead).collect();
+            Leads { title: figures.row.title(self.tasks), over }
+        });
+        rows.filter(|it| !it.over.is_empty()).collect()
+    }
+
     pub fn to_json(&self) -> Value {
         let rows = self.rows.iter().map(|figures| {
             let systems = figures.samples.iter().map(|(column, samples)| {
@@ -163,11 +174,6 @@ impl fmt::Display for Report {
             "In bold: how many times as good Muster is, or a way's figure over the direct one."
         )
     }
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = [100.0, 10.0, 1.0].iter().filter(|step| value.abs() < **step).count();
-    format!("{value:.decimals$}")
 }
 
 #[cfg(test)]

@@ -7,7 +7,9 @@ use muster_lab::Switch;
 
 use super::system::{Service, Shape};
 use super::timing::timed;
-use super::{Column, Kind, Options, bare, group::Group, subject::Subject, traffic::Pair, writes};
+use super::{
+    Column, Kind, Options, bare, detour, group::Group, subject::Subject, traffic::Pair, writes,
+};
 use crate::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -36,6 +38,8 @@ pub enum Row {
     NoQuorum,
     /// Worker cut off, to tasks replaced
     Replace,
+    /// Worker cut off, to traffic avoiding it
+    Detour,
     /// Elections while many containers start on three managers
     Elections,
     /// Creates a second on one manager
@@ -81,6 +85,7 @@ impl Row {
             Self::Failover => "Leader killed, to the next write".to_owned(),
             Self::NoQuorum => "Quorum lost, to a write's refusal".to_owned(),
             Self::Replace => "Worker cut off, to tasks replaced".to_owned(),
+            Self::Detour => "Worker cut off, to traffic avoiding it".to_owned(),
             Self::Elections => format!("Elections while {tasks} containers start"),
             Self::Writes => "Creates, 16 clients, 1 manager".to_owned(),
             Self::ReplicatedWrites => "Creates, 16 clients, 3 managers".to_owned(),
@@ -95,7 +100,7 @@ impl Row {
         match self {
             Self::Start | Self::Create | Self::Scale | Self::Overlay | Self::Processes => "s",
             Self::Roll | Self::Restart | Self::Failover | Self::NoQuorum | Self::Replace => "s",
-            Self::Verdicts => "s",
+            Self::Detour | Self::Verdicts => "s",
             Self::Idle | Self::PerTask | Self::VerdictMemory => "MiB",
             Self::Elections => "elections",
             Self::Writes | Self::ReplicatedWrites => "a second",
@@ -118,7 +123,7 @@ impl Row {
     pub(super) fn systems(self, systems: &[Kind]) -> Vec<Kind> {
         let can = |kind: &Kind| match kind {
             Kind::Muster => true,
-            _ if self.is_traffic() => false,
+            _ if self.is_traffic() || self == Self::Detour => false,
             Kind::Swarm => self != Self::Processes,
             Kind::Nomad => !matches!(self, Self::Overlay | Self::Verdicts | Self::VerdictMemory),
             Kind::Bare => self == Self::Scale,
@@ -176,6 +181,7 @@ impl Row {
             Self::Failover => each(&|kind| group(kind, 0)?.time_failover()),
             Self::NoQuorum => each(&|kind| group(kind, 0)?.time_refusal()),
             Self::Replace => each(&|kind| group(kind, 2)?.time_replacement()),
+            Self::Detour => each(&|_| detour::measure(&options.muster)),
             Self::Elections => each(&|kind| group(kind, 0)?.count_elections(options.tasks)),
             Self::Writes => each(&|kind| writes::rate(ready(kind)?.api(), sizes.writes)),
             Self::ReplicatedWrites => {

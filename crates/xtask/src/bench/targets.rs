@@ -26,6 +26,7 @@ impl Target {
             Row::Processes => &[Self::Lead(Nomad, 10.0)],
             Row::Failover => &[Self::Lead(Swarm, 8.0), Self::Lead(Nomad, 2.0)],
             Row::Replace => &[Self::Within(12.0)],
+            Row::Detour => &[Self::Within(4.0)],
             Row::Writes => &[Self::Lead(Swarm, 3.0)],
             Row::ReplicatedWrites => &[Self::Lead(Swarm, 7.0), Self::Lead(Nomad, 5.0)],
             Row::Verdicts => &[Self::Lead(Swarm, 10.0)],

@@ -24,7 +24,11 @@ use muster_pki::{Credentials, JoinToken, NodeKey};
 use muster_wire::{AgentEnd, Client, SessionClosed, Tls};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, task::JoinSet, time::sleep};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::JoinSet,
+    time::sleep,
+};
 
 /// In the process's test host.
 pub const TALLY_FILE: &str = "/run/agents.json";
@@ -36,6 +40,7 @@ const TALLY_PERIOD: Duration = Duration::from_millis(50);
 
 /// Each of three managers takes ten joins a second from one address.
 const JOIN_INTERVAL: Duration = Duration::from_millis(40);
+const JOINS_AT_ONCE: usize = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -81,22 +86,32 @@ impl Tally {
 pub fn run(options: Options) -> crate::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    drop(muster_heap::use_huge_pages());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(play(options)).map_err(|error| error as _)
 }
 
 async fn play(Options { managers, token, first, count }: Options) -> Result<()> {
     let (tally, mut nodes) = (Arc::<Mutex<Tally>>::default(), JoinSet::<Result<()>>::new());
+    let door = Arc::new(Semaphore::new(JOINS_AT_ONCE));
     for place in 0..count {
-        let (managers, token) = (managers.clone(), token.parse()?);
+        let (managers, token, door) = (managers.clone(), token.parse()?, door.clone());
         let mut node = Node { tally: tally.clone(), ..Node::default() };
         nodes.spawn(async move {
             sleep(JOIN_INTERVAL * place).await;
+            let mut turn = Some(door.acquire().await?);
             let uplink = Box::pin(join(managers, token, first + place)).await?;
             loop {
                 match uplink.connect().await {
-                    Ok(session) => node.attend(session).await,
-                    Err(error) if error.is_final() => return Err(error.into()),
+                    Ok(session) => {
+                        drop(turn.take());
+                        node.attend(session).await;
+                    }
+                    Err(error) if error.is_removed() => return Err(error.into()),
+                    Err(error) if error.is_final() => {
+                        eprintln!("{error}");
+                        sleep(RETRY_PAUSE).await
+                    }
                     Err(_) => sleep(RETRY_PAUSE).await,
                 }
             }

@@ -20,10 +20,14 @@ use crate::Result;
 /// Each has an equal share of the nodes. One of them is lost.
 const AGENT_HOSTS: u32 = 10;
 
+/// Together as much as two managers. As equals they would leave the leader a thirteenth.
+const AGENT_HOST_WEIGHT: u32 = 20;
+
 /// So that the addresses which simulated nodes claim are not those of test hosts.
 const FIRST_NODE: u32 = 1200;
 
 const WAIT_MAX: Duration = Duration::from_secs(900);
+const PROGRESS_PERIOD: Duration = Duration::from_secs(10);
 const LOG_LINES_SHOWN: usize = 20;
 
 pub struct Rig {
@@ -63,6 +67,7 @@ impl Rig {
             (0..AGENT_HOSTS).map(|number| cluster.addressed_outsider(&format!("a{number}")));
         let agents =
             hosts.collect::<Vec<_>>().into_iter().zip(0..).map(|((host, address), number)| {
+                host.set_cpu_weight(AGENT_HOST_WEIGHT);
                 let mut command = Command::new(&program);
                 command.args(["scale-agents", "--token", &token, "--count", &share.to_string()]);
                 command.args(["--first", &(FIRST_NODE + number * share).to_string()]);
@@ -83,8 +88,12 @@ impl Rig {
 
     /// Asks ever less often, so that the answer is at most 2% or a millisecond late.
     pub fn wait(&self, what: &str, mut is_done: impl FnMut() -> bool) -> Result<()> {
-        let start = Instant::now();
+        let (start, mut told) = (Instant::now(), Duration::ZERO);
         while !is_done() {
+            if start.elapsed() > told + PROGRESS_PERIOD {
+                told = start.elapsed();
+                eprintln!("{told:.0?} of waiting for {what}, at {:?}", self.tally());
+            }
             if let Some(ended) = self.agents.iter().find(|it| !it.process.is_running()) {
                 return Err(format!("simulated nodes ended: {}", ended.process.output()).into());
             }

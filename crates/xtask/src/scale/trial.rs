@@ -31,7 +31,7 @@ const CLIENTS: usize = 16;
 
 /// Between small deploys during the large one.
 const PROBE_PAUSE: Duration = Duration::from_millis(500);
-const PROBE_WAIT_MAX: Duration = Duration::from_secs(600);
+const PROBE_WAIT_MAX: Duration = Duration::from_secs(120);
 
 /// A deploy is sent again if no leader could take it.
 const ATTEMPTS_MAX: u32 = 20;
@@ -53,6 +53,7 @@ pub fn run(options: &Options, shape: Shape, nodes: u32) -> Result<Figures> {
     let mut trial = Trial { rig, figures };
     trial.rig.wait("the nodes to join", || trial.rig.tally().connected == nodes)?;
     trial.figures.add(Figure::Join, start.elapsed().as_secs_f64());
+    sleep(REST / 2);
     let (terms, sessions) = (trial.rig.terms(), trial.rig.tally().sessions);
     trial.deploy()?;
     let idle = trial.idle()?;

@@ -125,7 +125,7 @@ impl Rig {
         let backend = Backend {
             slot,
             node: NodeId::from_bits(1),
-            addresses: addresses.clone(),
+            addresses: addresses.clone().into(),
             entrance: addresses.first().copied(),
             role,
             hostname: None,

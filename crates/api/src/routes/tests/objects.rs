@@ -54,6 +54,18 @@ async fn each_change_says_what_it_did() {
 }
 
 #[tokio::test]
+async fn beside_many_other_commands_only_a_deploy_of_new_services_goes_without_a_plan() {
+    let rig = Rig::start().await;
+    let nothing =
+        || Box::pin(rig.manager.execute(muster_model::command::Command::Scale([].into())));
+    let mut others = [(); 4].map(|()| nothing());
+    others.iter_mut().for_each(|it| assert!(futures_util::FutureExt::now_or_never(it).is_none()));
+    assert_eq!(rig.manager.commands_under_way(), 4);
+    assert!(rig.deploy(1).await.plan.is_none());
+    assert!(rig.deploy(2).await.plan.is_some());
+}
+
+#[tokio::test]
 async fn an_object_is_found_by_name_or_id_and_a_slip_gets_a_suggestion() {
     let rig = Rig::start().await;
     // More ids than first digits, so that two share one.

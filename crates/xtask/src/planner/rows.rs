@@ -11,11 +11,11 @@ use muster_model::{
 use muster_plan::assignment::Assignments;
 use muster_workload::{Shape, single};
 
-use crate::{
-    Result,
+use super::{
     leader::{Leader, Request},
     meter::{peak_memory, timed},
 };
+use crate::Result;
 
 const TASKS_PER_NODE: u32 = 30;
 const CHANGES: u32 = 1000;

@@ -8,16 +8,29 @@ mod rows;
 
 use std::{
     env,
-    process::{Command, ExitCode, Stdio},
+    process::{Command, Stdio},
 };
 
 use serde_json::json;
 
 use self::rows::{ROWS, Row};
+use crate::{Result, three_digits};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-const USAGE: &str = "the arguments are [--json] [--rounds N] [ROW...]";
+#[derive(clap::Args)]
+pub struct Options {
+    /// Measure only the rows whose names begin with these words
+    #[arg(value_name = "ROW")]
+    pub rows: Vec<String>,
+    /// How often to take each figure
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=100))]
+    pub rounds: u32,
+    /// Print one JSON document
+    #[arg(long)]
+    pub json: bool,
+    /// Take one sample of one row, in this process
+    #[arg(long, hide = true)]
+    pub sample: bool,
+}
 
 /// One figure of a row, over all rounds.
 struct Line {
@@ -28,48 +41,22 @@ struct Line {
     samples: Vec<f64>,
 }
 
-fn main() -> ExitCode {
-    match run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn run() -> Result<()> {
-    let (mut as_json, mut rounds, mut is_sample, mut rows) = (false, 3, false, Vec::new());
-    let mut arguments = env::args().skip(1);
-    while let Some(argument) = arguments.next() {
-        match argument.as_str() {
-            // Cargo adds it.
-            "--bench" => {}
-            "--json" => as_json = true,
-            "--sample" => is_sample = true,
-            "--rounds" => {
-                let number = arguments.next().and_then(|text| text.parse().ok());
-                rounds = number.filter(|it| *it > 0).ok_or("--rounds takes a number from 1")?;
-            }
-            name => rows.extend(named(name)?),
-        }
-    }
-    if rows.is_empty() {
-        rows.extend(ROWS);
+/// Returns the report. Progress goes to standard error.
+pub fn run(options: &Options) -> Result<String> {
+    let rows = options.rows.iter().map(|name| named(name)).collect::<Result<Vec<_>>>()?.concat();
+    if let (true, [row]) = (options.sample, &rows[..]) {
+        // As a manager does with a large state, where the kernel has them.
+        drop(muster_heap::use_huge_pages());
+        return Ok(json!(row.run()?).to_string());
     }
     let mut lines = Vec::new();
-    for row in rows {
-        match is_sample {
-            true => println!("{}", json!(row.run()?)),
-            false => lines.extend(measure(row, rounds)?),
-        }
+    for &row in if rows.is_empty() { &ROWS[..] } else { &rows } {
+        lines.extend(measure(row, options.rounds)?);
     }
-    match (is_sample, as_json) {
-        (true, _) => {}
-        (_, true) => println!("{:#}", lines.iter().map(Line::json).collect::<serde_json::Value>()),
-        (_, false) => lines.iter().for_each(Line::print),
-    }
-    Ok(())
+    Ok(match options.json {
+        true => format!("{:#}", lines.iter().map(Line::json).collect::<serde_json::Value>()),
+        false => lines.iter().map(Line::text).collect::<Vec<_>>().join("\n"),
+    })
 }
 
 /// A row's name, or its first words.
@@ -78,7 +65,7 @@ fn named(name: &str) -> Result<Vec<Row>> {
     let rows: Vec<_> = ROWS.into_iter().filter(is_meant).collect();
     if rows.is_empty() {
         let names = ROWS.map(Row::name).join(", ");
-        return Err(format!("there is no row {name:?}; {USAGE}, and the rows {names}").into());
+        return Err(format!("there is no row {name:?}; the rows are {names}").into());
     }
     Ok(rows)
 }
@@ -88,7 +75,8 @@ fn measure(row: Row, rounds: u32) -> Result<Vec<Line>> {
     for round in 1..=rounds {
         eprintln!("{name}: round {round} of {rounds}");
         let mut sample = Command::new(env::current_exe()?);
-        let output = sample.args(["--sample", &name]).stderr(Stdio::inherit()).output()?;
+        let output =
+            sample.args(["planner", "--sample", &name]).stderr(Stdio::inherit()).output()?;
         if !output.status.success() {
             return Err(format!("row {name} failed: {}", output.status).into());
         }
@@ -119,14 +107,9 @@ impl Line {
         })
     }
 
-    fn print(&self) {
+    fn text(&self) -> String {
         let Self { row, what, unit, .. } = self;
         let [median, lowest, highest] = self.summary().map(three_digits);
-        println!("{row:<21}{what:<27}{median:>8} {unit:<8}({lowest}–{highest})");
+        format!("{row:<21}{what:<27}{median:>8} {unit:<8}({lowest}–{highest})")
     }
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize;
-    format!("{value:.decimals$}")
 }

@@ -20,7 +20,8 @@ use muster_model::{
 use muster_plan::{Pass, assignment::Assignments};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{Result, meter::timed};
+use super::meter::timed;
+use crate::Result;
 
 /// As in the real leader.
 const REQUESTS_PER_PASS: usize = 256;
