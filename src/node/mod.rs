@@ -31,6 +31,7 @@ mod settings;
 mod startup;
 mod store_settings;
 mod supervise;
+mod tidy;
 mod trust_settings;
 mod unlock;
 mod values;

@@ -24,6 +24,7 @@ use super::{
     remote::Remote,
     removed, require_root,
     settings::Settings,
+    tidy,
 };
 use crate::cli::Failure;
 
@@ -38,6 +39,9 @@ const FAREWELL_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The loops do little work themselves, and each thread costs memory on an idle node.
 const WORKER_THREADS: usize = 2;
+
+/// A thread for blocking work ends after this long without any.
+const SPARE_THREAD_TIME: Duration = Duration::from_secs(1);
 
 /// The kernel's default ceiling. Each task and client takes a few.
 const OPEN_FILES: u64 = 1 << 20;
@@ -67,7 +71,8 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
     }
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.worker_threads(WORKER_THREADS).enable_all().build().map_err(failed)?;
+    runtime.worker_threads(WORKER_THREADS).thread_keep_alive(SPARE_THREAD_TIME);
+    let runtime = runtime.enable_all().build().map_err(failed)?;
     let remote = settings.remote.clone().map(Remote::open).transpose()?;
     let mut life = Life::new(settings, &dir);
     life.parts.remote = remote.map(Arc::new);
@@ -99,6 +104,7 @@ async fn serve(
         farewell = signalled => Ok(farewell),
         Err(failure) = life.run(entry) => Err(failure),
         Some(Err(failure)) = bootstrapped => Err(failure),
+        never = tidy::when_quiet() => match never {},
         never = log_file::keep_bounded(dir.path.clone()) => match never {},
     };
     let (parts, member) = (&mut life.parts, life.member.take());

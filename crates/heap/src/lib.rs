@@ -16,6 +16,20 @@ pub fn allow_huge_pages() -> io::Result<()> {
     Ok(rustix::thread::disable_transparent_huge_pages(false)?)
 }
 
+/// Gives the kernel what is free, apart from what other threads keep at hand.
+pub fn release() {
+    mimalloc::collect(true);
+}
+
+/// Has the kernel provide this much now, and gives it nothing back from now on. For a benchmark's
+/// own processes: on a virtual machine the first touch of a page costs more than the work on it.
+pub fn warm_up(bytes: usize) {
+    const BLOCK_BYTES: usize = 256 << 10;
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
+    let blocks: Vec<_> = (0..bytes / BLOCK_BYTES).map(|_| vec![1u8; BLOCK_BYTES]).collect();
+    std::hint::black_box(blocks);
+}
+
 /// Asks for huge pages in what the allocator has reserved so far, at least a GiB.
 pub fn use_huge_pages() -> io::Result<()> {
     allow_huge_pages()?;

@@ -28,6 +28,7 @@ mod queue;
 mod register;
 mod session;
 mod supervisor;
+mod throng;
 mod throttle;
 mod timers;
 mod turns;

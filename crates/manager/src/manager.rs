@@ -8,7 +8,7 @@ use std::{
     ops::Deref,
     path::PathBuf,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::BoxFuture;
@@ -38,6 +38,7 @@ use crate::{
     queue::{Requests, queue},
     register::Register,
     supervisor,
+    throng::Throng,
     vitals::Meter,
     writer::Heard,
 };
@@ -126,8 +127,7 @@ pub struct Parts {
     pub(crate) reseating: tokio::sync::Mutex<()>,
     pub(crate) stop: watch::Sender<bool>,
     pub(crate) requests: Requests,
-    /// Each command that was given to this manager holds a copy until it is answered.
-    under_way: Arc<()>,
+    throng: Throng,
     /// Why it ended, once its files are closed.
     ended: watch::Receiver<Option<ManagerError>>,
 }
@@ -181,7 +181,7 @@ impl Manager {
             reseating: tokio::sync::Mutex::new(()),
             stop: watch::Sender::new(false),
             requests,
-            under_way: Arc::default(),
+            throng: Throng::default(),
             ended,
         });
         let manager = Self(parts, Mandate::default());
@@ -203,13 +203,15 @@ impl Manager {
     /// returns, [`read`](Self::read) and [`watch`](Self::watch) show the result.
     pub async fn execute(&self, command: Command) -> Result<Outcome, ManagerError> {
         let (id, command) = (CommandId::from_bits(rand::random()), self.signed(command));
-        let _counted = self.under_way.clone();
-        self.run(Errand::Command { id, command, tried_after: None }).await
+        let counted = self.throng.enter();
+        let answer = self.run(Errand::Command { id, command, tried_after: None }).await;
+        self.throng.leave(counted, Instant::now());
+        answer
     }
 
-    /// How many calls of [`execute`](Self::execute) have yet to return.
-    pub fn commands_under_way(&self) -> usize {
-        Arc::strong_count(&self.under_way) - 1
+    /// Whether several calls of [`execute`](Self::execute) are under way, or were a moment ago.
+    pub fn is_crowded(&self) -> bool {
+        self.throng.is_about(Instant::now())
     }
 
     /// The state with every acknowledged change, confirmed by a quorum.

@@ -14,6 +14,7 @@ use muster_model::{
     assignment::{Assignment, Generation},
     change::Change,
     id::NodeId,
+    node::NodeStatus,
     state::State,
 };
 use muster_store::{Status, Store, Term};
@@ -26,7 +27,7 @@ use tokio::{
 use crate::{
     Dispatcher,
     backlog::{Backlog, Gathered},
-    turns::Turns,
+    turns::{Line, Turns},
 };
 
 /// Words that may wait for the dispatcher. Beyond that their senders wait.
@@ -123,8 +124,11 @@ impl Outlets {
     }
 
     async fn hear(&mut self, store: &Store, node: NodeId, word: Word) {
-        let nodes = match word {
-            Word::InForce(generation) => self.dispatcher.in_force(node, generation),
+        match word {
+            Word::InForce(generation) => {
+                let freed = self.dispatcher.in_force(node, generation);
+                self.hurry(freed);
+            }
             Word::Opened(term, outlet, carrier) => {
                 self.carrier = carrier;
                 let registered = store.watch().borrow().sequence();
@@ -137,28 +141,25 @@ impl Outlets {
                     self.dispatcher.lead(Instant::now());
                 }
                 self.open.insert(node, outlet);
-                [node].into()
+                self.turns.wait(node, Line::First);
             }
-        };
-        self.hurry(nodes);
+        }
     }
 
     fn hurry(&mut self, nodes: BTreeSet<NodeId>) {
-        nodes.into_iter().for_each(|node| self.turns.wait(node, true));
+        nodes.into_iter().for_each(|node| self.turns.wait(node, Line::Hurried));
     }
 
     fn follow(&mut self, Gathered { state, changes }: Gathered) {
         let touched = self.dispatcher.follow(&state, changes.as_deref(), Instant::now());
         let changes = changes.unwrap_or_default();
-        match self.dispatcher.holds_a_stop() {
-            true => self.turns.resume(Instant::now()),
-            false => {
-                self.turns.placed(changes.iter().filter(|it| places(it)).count(), Instant::now())
-            }
+        self.turns.placed(changes.iter().filter(|it| places(it)).count(), Instant::now());
+        if self.dispatcher.holds_a_stop() || changes.iter().any(silences) {
+            self.turns.press(Instant::now());
         }
-        let hurried = hurried(&state, &changes);
+        let ordered = ordered(&state, &changes);
         for node in touched.into_iter().filter(|node| self.open.contains_key(node)) {
-            self.turns.wait(node, hurried.contains(&node));
+            self.turns.wait(node, ordered.get(&node).copied().unwrap_or(Line::News));
         }
     }
 
@@ -188,16 +189,28 @@ fn places(change: &Change) -> bool {
     matches!(change, Change::PutTask(_) | Change::PlaceTask { .. })
 }
 
-/// The nodes that are to start or stop a task in a small change.
-fn hurried(state: &State, changes: &[Change]) -> BTreeSet<NodeId> {
-    let ordered = changes.iter().filter_map(|change| match change {
+/// Whether traffic has to avoid a node from now on.
+fn silences(change: &Change) -> bool {
+    matches!(change, Change::PutNode(node) if node.status != NodeStatus::Ready)
+}
+
+/// The nodes that are to start or stop a task.
+fn ordered(state: &State, changes: &[Change]) -> BTreeMap<NodeId, Line> {
+    let tasks = changes.iter().filter_map(|change| match change {
         Change::PutTask(task) => Some(task),
         Change::PlaceTask { task, .. } | Change::DirectTask { task, .. } => state.task(*task),
         _ => None,
     });
     let mut by_service = BTreeMap::<_, Vec<_>>::new();
-    ordered.for_each(|task| by_service.entry(task.service).or_default().extend(task.node));
-    by_service.into_values().filter(|nodes| nodes.len() <= HURRIED_TASKS_MAX).flatten().collect()
+    tasks.for_each(|task| by_service.entry(task.service).or_default().extend(task.node));
+    let mut lines = BTreeMap::new();
+    for nodes in by_service.into_values() {
+        let line = if nodes.len() <= HURRIED_TASKS_MAX { Line::Hurried } else { Line::Orders };
+        for node in nodes {
+            lines.entry(node).and_modify(|other| *other = line.max(*other)).or_insert(line);
+        }
+    }
+    lines
 }
 
 /// A higher sequence number alone is no news to a node.

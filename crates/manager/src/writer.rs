@@ -43,14 +43,18 @@ struct Proposed {
     pending: Pending,
     changes: usize,
     at: Instant,
+    gathers_until: Instant,
 }
 
 /// Entries planned ahead of the disk. Beyond that, requests gather into larger entries.
 const IN_FLIGHT_MAX: usize = 4;
 
-/// An entry is planned ahead only this long after the one before. Each costs every manager as
-/// much as several small commands do, so those that come close together had better share one.
-const GATHERING: Duration = Duration::from_millis(20);
+/// An entry is planned ahead only after a pause, of so many times what the last pass took. Each
+/// costs every manager as much as several small commands do, and more in a large cluster, so those
+/// that come close together had better share one.
+const GATHERING_FACTOR: u32 = 8;
+const GATHERING_MIN: Duration = Duration::from_micros(400);
+const GATHERING_MAX: Duration = Duration::from_millis(100);
 
 /// Changes planned ahead of the disk, all of which a new command has to wait for.
 const CHANGES_IN_FLIGHT_MAX: usize = CHANGES_PER_PASS;
@@ -131,7 +135,7 @@ async fn lead(
         let ahead: usize = in_flight.iter().map(|proposed| proposed.changes).sum();
         let has_room =
             !stopping && in_flight.len() < IN_FLIGHT_MAX && ahead < CHANGES_IN_FLIGHT_MAX;
-        let gathers = in_flight.back().map(|last| last.at + GATHERING);
+        let gathers = in_flight.back().map(|last| last.gathers_until);
         let gathers = gathers.filter(|until| has_room && *until > Instant::now());
         let may_plan = has_room && gathers.is_none();
         let first = tokio::select! {
@@ -175,8 +179,10 @@ async fn lead(
         let proposal = leader.pass(wanted, now(), &mut rand::rng());
         let (at, changes) = (Instant::now(), proposal.changes.len());
         lock(meter).passed(at - began, changes as u64);
+        let gathers_until =
+            at + ((at - began) * GATHERING_FACTOR).clamp(GATHERING_MIN, GATHERING_MAX);
         match store.propose_foreseen(proposal, leader.state().clone()).await {
-            Ok(pending) => in_flight.push_back(Proposed { pending, changes, at }),
+            Ok(pending) => in_flight.push_back(Proposed { pending, changes, at, gathers_until }),
             Err(cause) => break cause,
         }
     };

@@ -24,7 +24,7 @@ use crate::{
     overlay::NetworkKey,
     peers::Peers,
     reason::{Filter, Reason},
-    service::{Revision, RevisionNumber},
+    service::{Aliases, Revision, RevisionNumber},
     signers::Signers,
     spec::{Balancing, EndpointMode},
     task::{DesiredState, PublishedPort, Slot, TaskState, TaskStatus},
@@ -136,8 +136,7 @@ pub struct Endpoint {
     pub mode: EndpointMode,
     #[serde(default)]
     pub balancing: Balancing,
-    /// Its networks, each with its further names there.
-    pub aliases: BTreeMap<NetworkId, Vec<String>>,
+    pub aliases: Aliases,
     /// Its balanced address on each network, in `vip` mode.
     pub addresses: Vec<Address>,
     /// Ports published on every node.

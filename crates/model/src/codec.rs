@@ -14,8 +14,17 @@ pub enum CodecError {
     Decode(#[from] rmp_serde::decode::Error),
 }
 
+/// Adds to `bytes` what [`encode`] gives.
+pub fn encode_into<T>(bytes: &mut Vec<u8>, value: &T) -> Result<(), CodecError>
+where
+    T: Serialize + ?Sized,
+{
+    Ok(rmp_serde::encode::write_named(bytes, value)?)
+}
+
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, CodecError> {
-    Ok(rmp_serde::to_vec_named(value)?)
+    let mut bytes = Vec::with_capacity(128);
+    encode_into(&mut bytes, value).map(|()| bytes)
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {

@@ -22,18 +22,63 @@ pub struct Peers {
     chosen: Option<Choice>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Choice {
     numbers: NodeSet,
     /// The same as `known`.
-    by_number: OrdMap<NodeNumber, (NodeId, Peer)>,
+    by_number: Numbered,
+}
+
+impl Choice {
+    fn get(&self, number: NodeNumber) -> Option<&(NodeId, Peer)> {
+        self.by_number.get(number).filter(|_| self.numbers.contains(number))
+    }
+
+    /// Those that go come first, since a node may be back under another number.
+    fn changes_since(&self, old: &Self) -> Vec<(NodeId, Option<Peer>)> {
+        let (mut gone, mut set) = (Vec::new(), Vec::new());
+        for at in 0..self.numbers.0.len().max(old.numbers.0.len()) {
+            let [was, is] = [old, self].map(|choice| choice.numbers.word(at));
+            let [before, now] = [old, self].map(|it| it.by_number.0.get(at).map(Arc::as_ptr));
+            for bit in Bits(if before == now { was ^ is } else { was | is }) {
+                let number = NodeNumber((at * Numbered::PAGE) as u16 + bit as u16);
+                let (was, is) = (old.get(number), self.get(number));
+                let left = was.filter(|(node, _)| is.is_none_or(|(heir, _)| heir != node));
+                gone.extend(left.map(|(node, _)| (*node, None)));
+                set.extend(is.filter(|_| is != was).map(|(node, peer)| (*node, Some(*peer))));
+            }
+        }
+        gone.append(&mut set);
+        gone
+    }
 }
 
 /// All nodes that can be peers. No two have one number.
 #[derive(Clone, Debug, Default)]
 pub struct PeerBook {
     by_id: OrdMap<NodeId, Peer>,
-    by_number: OrdMap<NodeNumber, (NodeId, Peer)>,
+    by_number: Numbered,
+}
+
+/// Peers in pages, by their numbers, so that finding one takes no search. A copy is cheap.
+#[derive(Clone, Debug, Default)]
+struct Numbered(Arc<Vec<Arc<Page>>>);
+
+type Page = [Option<(NodeId, Peer)>; Numbered::PAGE];
+
+impl Numbered {
+    /// As many as a word of a [`NodeSet`].
+    const PAGE: usize = u64::BITS as usize;
+
+    fn get(&self, NodeNumber(number): NodeNumber) -> Option<&(NodeId, Peer)> {
+        self.0.get(usize::from(number) / Self::PAGE)?[usize::from(number) % Self::PAGE].as_ref()
+    }
+
+    fn set(&mut self, NodeNumber(number): NodeNumber, entry: Option<(NodeId, Peer)>) {
+        let (pages, at) = (Arc::make_mut(&mut self.0), usize::from(number) / Self::PAGE);
+        pages.resize_with(pages.len().max(at + 1), || Arc::new([None; Self::PAGE]));
+        Arc::make_mut(&mut pages[at])[usize::from(number) % Self::PAGE] = entry;
+    }
 }
 
 /// Nodes, by their numbers. A copy is cheap.
@@ -64,16 +109,6 @@ impl NodeSet {
             words[at] |= bit;
         }
     }
-
-    /// Those in one of the two and not in the other.
-    fn unlike(&self, other: &Self) -> impl Iterator<Item = NodeNumber> {
-        let words =
-            if Arc::ptr_eq(&self.0, &other.0) { 0 } else { self.0.len().max(other.0.len()) };
-        (0..words).flat_map(|at| {
-            let bits = Bits(self.word(at) ^ other.word(at));
-            bits.map(move |bit| NodeNumber(at as u16 * 64 + bit as u16))
-        })
-    }
 }
 
 impl PeerBook {
@@ -84,13 +119,13 @@ impl PeerBook {
     pub fn set(&mut self, node: NodeId, peer: Option<Peer>) {
         // The number may have passed to another node already.
         if let Some(old) = self.by_id.remove(&node)
-            && self.by_number.get(&old.number).is_some_and(|(holder, _)| *holder == node)
+            && self.by_number.get(old.number).is_some_and(|(holder, _)| *holder == node)
         {
-            self.by_number.remove(&old.number);
+            self.by_number.set(old.number, None);
         }
         if let Some(peer) = peer {
             self.by_id.insert(node, peer);
-            self.by_number.insert(peer.number, (node, peer));
+            self.by_number.set(peer.number, Some((node, peer)));
         }
     }
 
@@ -143,28 +178,23 @@ impl Peers {
     }
 
     /// What has to be [set](Self::set) in `old` to arrive here. Between two that come from one
-    /// book, its cost follows the answer.
+    /// book, its cost follows the answer, or at most their size.
     pub fn changes_since(
         &self,
         old: &Self,
     ) -> impl Iterator<Item = (NodeId, Option<Peer>)> + use<> {
         let mut doubtful = BTreeSet::new();
         match (&old.chosen, &self.chosen) {
-            (Some(was), Some(is)) if old.known.ptr_eq(&self.known) => {
-                let turned = was.numbers.unlike(&is.numbers).filter_map(|number| {
-                    let (node, peer) = is.by_number.get(&number)?;
-                    Some((*node, is.numbers.contains(number).then_some(*peer)))
-                });
-                return turned.collect::<Vec<_>>().into_iter();
+            (Some(was), Some(is)) => return is.changes_since(was).into_iter(),
+            (None, Some(is)) if old.known.is_empty() => {
+                return is.changes_since(&Choice::default()).into_iter();
             }
-            (Some(was), Some(is)) => {
-                for number in was.numbers.unlike(&is.numbers) {
-                    let holders = [was, is].map(|choice| choice.by_number.get(&number));
-                    doubtful.extend(holders.into_iter().flatten().map(|(node, _)| *node));
-                }
-                doubtful.extend(self.rewritten_since(old));
+            (None, None) => {
+                doubtful.extend(old.known.diff(&self.known).map(|item| match item {
+                    DiffItem::Add(node, _) | DiffItem::Remove(node, _) => *node,
+                    DiffItem::Update { new: (node, _), .. } => *node,
+                }));
             }
-            (None, None) => doubtful.extend(self.rewritten_since(old)),
             _ => doubtful.extend(old.iter().chain(self.iter()).map(|(node, _)| *node)),
         }
         let changed = doubtful.into_iter().filter_map(|node| {
@@ -172,15 +202,6 @@ impl Peers {
             (old.get(&node) != peer).then(|| (node, peer.copied()))
         });
         changed.collect::<Vec<_>>().into_iter()
-    }
-
-    /// The nodes that count on one side, and that the other knows differently.
-    fn rewritten_since<'a>(&'a self, old: &'a Self) -> impl Iterator<Item = NodeId> {
-        old.known.diff(&self.known).filter_map(|item| match item {
-            DiffItem::Add(node, peer) => self.counts(peer).then_some(*node),
-            DiffItem::Remove(node, peer) => old.counts(peer).then_some(*node),
-            DiffItem::Update { new: (node, _), .. } => Some(*node),
-        })
     }
 }
 
@@ -235,7 +256,7 @@ mod tests {
             &[(9, Some(peer(1, 1))), (8, Some(peer(64, 1))), (7, Some(peer(200, 1)))],
             &[(8, Some(peer(64, 2))), (6, Some(peer(2, 1)))],
             &[(5, Some(peer(200, 1))), (7, None)],
-            &[(9, None)],
+            &[(9, None), (8, Some(peer(3, 2)))],
         ];
         for step in steps {
             for &(bits, peer) in step {

@@ -29,7 +29,7 @@ pub struct Service {
     pub previous: Option<Previous>,
     /// The networks that its tasks are on, of whichever revision, with its aliases there.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub networks: BTreeMap<NetworkId, Vec<String>>,
+    pub networks: Aliases,
     /// Its address on each network, in `vip` mode.
     #[serde(default, skip_serializing_if = "is_default")]
     pub addresses: Vec<Address>,
@@ -39,6 +39,9 @@ pub struct Service {
     pub created: Timestamp,
     pub updated: Timestamp,
 }
+
+/// A service's networks, each with its further names there. Every version of its endpoint shares them.
+pub type Aliases = Arc<BTreeMap<NetworkId, Vec<String>>>;
 
 /// A service as it was before an update.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,7 +64,7 @@ impl fmt::Display for RevisionNumber {
 }
 
 /// A spec with every name in it bound to one object. It never changes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revision {
     pub service: ServiceId,
     pub number: RevisionNumber,

@@ -55,6 +55,31 @@ impl Feed {
         }
     }
 
+    /// Applies `changes` to `state`, and publishes the result.
+    ///
+    /// If `state` is the published one, that is changed in place while readers wait. A copy beside
+    /// it would have every part of its maps that changes copied, which takes twice as long.
+    pub fn advance(&self, state: &mut State, changes: &Arc<[Change]>) {
+        let apply = |state: &mut State| changes.iter().for_each(|change| state.apply(change));
+        let only_rises = !changes.iter().any(|change| matches!(change, Change::SetSequence(_)));
+        let in_place = self.latest.send_if_modified(|latest| {
+            let in_place = only_rises && latest.sequence() == state.sequence();
+            if in_place {
+                drop(std::mem::take(state));
+                apply(latest);
+                *state = latest.clone();
+            }
+            in_place
+        });
+        if in_place {
+            let _ =
+                self.commits.send(Commit { state: state.clone(), changes: Some(changes.clone()) });
+        } else {
+            apply(state);
+            self.publish(state, Some(changes.clone()));
+        }
+    }
+
     pub fn latest(&self) -> watch::Receiver<State> {
         self.latest.subscribe()
     }

@@ -7,7 +7,7 @@
 use std::{io, sync::Arc};
 
 use futures_util::{Stream, TryStreamExt};
-use muster_model::state::State;
+use muster_model::{change::Change, state::State};
 use openraft::{
     EntryPayload, RaftSnapshotBuilder,
     storage::{EntryResponder, RaftStateMachine},
@@ -45,10 +45,11 @@ pub enum Verdict {
 
 impl Image {
     pub fn apply(&mut self, entry: &Entry) -> Verdict {
-        self.apply_foreseen(entry, None)
+        self.follow(entry, |state, changes| changes.iter().for_each(|change| state.apply(change)))
     }
 
-    fn apply_foreseen(&mut self, entry: &Entry, result: Option<State>) -> Verdict {
+    /// `apply` is called for changes that take effect.
+    fn follow(&mut self, entry: &Entry, apply: impl FnOnce(&mut State, &Arc<[Change]>)) -> Verdict {
         self.applied = Some(entry.log_id);
         match &entry.payload {
             EntryPayload::Blank => {}
@@ -57,12 +58,9 @@ impl Image {
             }
             EntryPayload::Normal(Logged { proposal, .. }) => {
                 let term = Term(entry.log_id.leader_id.term);
-                let Some(result) = result else {
-                    return proposal.apply(term, &mut self.state, &mut self.spent);
-                };
                 let verdict = proposal.judge(term, &self.state, &mut self.spent);
                 if verdict == Verdict::Applied {
-                    self.state = result;
+                    apply(&mut self.state, &proposal.changes);
                 }
                 return verdict;
             }
@@ -114,13 +112,19 @@ impl Machine {
         let is_large = changes.as_ref().is_some_and(|it| it.len() > CHANGES_IN_PLACE_MAX);
         let (current, feed) = (self.image.clone(), self.feed.clone());
         let work = move || {
-            let mut image = current.borrow().clone();
-            let result = changes.as_ref().and_then(|changes| feed.foresight.take(changes));
-            let verdict = image.apply_foreseen(&entry, result);
-            if verdict == Verdict::Applied && changes.is_some() {
-                feed.publish(&image.state, changes);
-            }
-            current.send_replace(image);
+            let foreseen = changes.and_then(|changes| feed.foresight.take(&changes));
+            let (mut verdict, mut replaced) = (Verdict::Applied, None);
+            current.send_modify(|image| {
+                verdict = image.follow(&entry, |state, changes| match foreseen {
+                    Some(result) => {
+                        replaced = Some(std::mem::replace(state, result));
+                        feed.publish(state, Some(changes.clone()));
+                    }
+                    None => feed.advance(state, changes),
+                });
+            });
+            // Outside the lock.
+            drop(replaced);
             verdict
         };
         if is_large { self.disk.run(|_| Ok(work())).await } else { Ok(work()) }

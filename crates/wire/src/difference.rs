@@ -76,7 +76,7 @@ pub(crate) fn edits(old: &Assignment, new: &Assignment) -> Vec<Edit> {
         if let Some(new) = new {
             let none = OrdMap::new();
             let parts = Changes::between(old.map_or(&none, |old| &old.backends), &new.backends);
-            edits.extend(parts.into_iter().map(|part| Edit::Backends(service, part)));
+            edits.extend(parts.map(|part| Edit::Backends(service, part)));
         }
     }
     edits
@@ -121,7 +121,7 @@ impl Edit {
             Self::Content(id, content) => set(&mut to.contents, id, content),
             Self::Login(id, login) => set(&mut to.logins, id, login),
             Self::Network(id, network) => set(&mut to.networks, id, network),
-            Self::Peers(changes) => changes.apply(&mut to.peers),
+            Self::Peers(changes) => changes.apply(&mut to.peers)?,
             Self::NetworkKey(key) => to.network_key = key,
             Self::Signers(signers) => to.signers = signers,
             Self::Endpoint(id, mut endpoint) => {

@@ -22,6 +22,9 @@ const MESSAGE: u8 = 0;
 const ENDING: u8 = 1;
 const HEAD_BYTES: usize = 5;
 
+/// Room for most messages.
+const SMALL_BYTES: usize = 128;
+
 /// Messages that are sent together leave once they add up to this.
 const BUNDLE_BYTES: usize = 64 << 10;
 
@@ -52,17 +55,16 @@ pub(crate) fn message(value: &impl Serialize, bytes_max: usize) -> Result<Bytes,
 }
 
 fn frame(kind: u8, value: &impl Serialize, bytes_max: usize) -> Result<Bytes, WireError> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(SMALL_BYTES);
     append(&mut bytes, kind, value, bytes_max).map(|()| bytes.into())
 }
 
 fn append(to: &mut Vec<u8>, kind: u8, value: &impl Serialize, max: usize) -> Result<(), WireError> {
-    let encoded = codec::encode(value).map_err(|e| WireError::Unsendable(e.to_string()))?;
-    let length = bounded(encoded.len(), max).map_err(WireError::Unsendable)? as u32;
-    to.reserve(HEAD_BYTES + encoded.len());
-    to.push(kind);
-    to.extend(length.to_be_bytes());
-    to.extend(encoded);
+    to.extend([kind, 0, 0, 0, 0]);
+    let start = to.len();
+    codec::encode_into(to, value).map_err(|e| WireError::Unsendable(e.to_string()))?;
+    let length = bounded(to.len() - start, max).map_err(WireError::Unsendable)? as u32;
+    to[start - size_of::<u32>()..start].copy_from_slice(&length.to_be_bytes());
     Ok(())
 }
 
@@ -91,7 +93,7 @@ impl<T: Message> Sender<T> {
 
     /// As [`send`](Self::send) for each, in fewer packets. Others' messages may come in between.
     pub(crate) async fn send_all(&self, values: impl Iterator<Item = T>) -> Result<(), WireError> {
-        let (mut values, mut bundle) = (values.peekable(), Vec::new());
+        let (mut values, mut bundle) = (values.peekable(), Vec::with_capacity(16 * SMALL_BYTES));
         while let Some(value) = values.next() {
             append(&mut bundle, MESSAGE, &value, self.bytes_max)?;
             if bundle.len() >= BUNDLE_BYTES || values.peek().is_none() {

@@ -25,16 +25,14 @@ use crate::{
 /// Enough for a large stack at once, and few enough for a registry's rate limit.
 const LOOKUPS_AT_ONCE_MAX: usize = 32;
 
-/// Beside this many other commands, new services get no plan. It would not name the nodes that the
-/// tasks get, and would double the work of a manager that is busy already.
-const CROWD_MIN: usize = 4;
-
 pub async fn deploy(
     State(node): State<Backend>,
     Document(view::Deployment(mut deployment)): Document<view::Deployment>,
 ) -> Answer<view::Outcome> {
     let manager = node.manager()?;
-    let known = (manager.commands_under_way() >= CROWD_MIN).then(|| manager.watch());
+    // Among many other commands, new services get no plan. It would not name the nodes that the
+    // tasks get, and would double the work of a manager that is busy already.
+    let known = manager.is_crowded().then(|| manager.watch());
     // New services have no digest or ports to keep, and no rollout to be warned of.
     let known = known.map(|known| known.borrow().clone()).filter(|known| {
         deployment.services.iter().all(|spec| known.service_named(spec.name.as_str()).is_none())

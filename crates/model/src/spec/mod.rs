@@ -65,6 +65,9 @@ pub struct ServiceSpec {
     pub replication: Replication,
 }
 
+/// Its ratios are numbers once it is valid. With this, an `Arc` is equal to itself without a look.
+impl Eq for ServiceSpec {}
+
 impl ServiceSpec {
     /// One replica of `task`, with every other setting at its default.
     pub fn new(name: ServiceName, task: TaskSpec) -> Self {

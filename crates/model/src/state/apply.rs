@@ -204,9 +204,19 @@ impl State {
         }
         if let Some(new) = new {
             self.index.service(new, true);
-            self.services.insert(id, new.clone());
+            self.services.insert(id, self.sharing_spec(new));
         }
         self.note_departure(id);
+    }
+
+    /// Decoded, a service and its revision each have a copy of what is mostly one spec.
+    fn sharing_spec(&self, service: &Arc<Service>) -> Arc<Service> {
+        match self.revision(service.id, service.revision).map(|revision| &revision.spec) {
+            Some(spec) if !Arc::ptr_eq(spec, &service.spec) && *spec == service.spec => {
+                Arc::new(Service { spec: spec.clone(), ..Service::clone(service) })
+            }
+            _ => service.clone(),
+        }
     }
 
     fn set_revision(&mut self, id: ServiceId, number: RevisionNumber, new: Option<&Arc<Revision>>) {

@@ -58,7 +58,10 @@ impl Cluster {
             name: spec.name.clone(),
             mode: EndpointMode::Vip,
             balancing: Default::default(),
-            aliases: named().map(|n| (network_id(n), vec![name.to_owned()])).collect(),
+            aliases: named()
+                .map(|n| (network_id(n), vec![name.to_owned()]))
+                .collect::<std::collections::BTreeMap<_, _>>()
+                .into(),
             addresses: named().map(|network| address(network, number)).collect(),
             ports: Vec::new(),
             named_ports: Default::default(),

@@ -3,17 +3,12 @@
 //! Invariant: a service stays on a network, with its names and address, until its
 //! last task there has ended. An update that fails leaves the old tasks reachable.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
 
 use muster_model::{
-    id::NetworkId,
     network::Address,
     refusal::Refusal,
-    service::Service,
+    service::{Aliases, Service},
     spec::{EndpointMode, ServiceSpec},
     state::Holder,
     validate::dependency_cycle,
@@ -48,7 +43,7 @@ impl Reserved {
 impl Pass<'_> {
     /// The networks of the revisions in use, with the aliases that the current one
     /// gives, if it does.
-    pub(crate) fn networks_of(&self, service: &Service) -> BTreeMap<NetworkId, Vec<String>> {
+    pub(crate) fn networks_of(&self, service: &Service) -> Aliases {
         let others = (self.state.revisions(service.id))
             .filter(|revision| is_in_use(&self.state, service, revision.number));
         let revisions = others.chain(self.state.revision(service.id, service.revision));
@@ -58,7 +53,7 @@ impl Pass<'_> {
                 Some((*network, attachment.aliases.clone()))
             })
         });
-        attachments.collect()
+        Aliases::new(attachments.collect())
     }
 
     /// Brings the service's `networks` and `addresses` up to date.

@@ -3,10 +3,7 @@
 //! Invariant: tasks are replaced exactly when the task spec, its bindings or the
 //! host-mode ports change, and `version` rises exactly when the spec does.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use muster_model::{
     Labels,
@@ -171,7 +168,7 @@ impl Pass<'_> {
             version: 1,
             revision: RevisionNumber(0),
             previous: None,
-            networks: BTreeMap::new(),
+            networks: Default::default(),
             addresses: Vec::new(),
             ports: Vec::new(),
             created: self.now,

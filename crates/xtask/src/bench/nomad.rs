@@ -36,6 +36,8 @@ impl Nomad {
             "data_dir": dir.join("nomad"),
             "advertise": {"http": self.address, "rpc": self.address, "serf": self.address},
             "disable_update_check": true,
+            // Writes that hang on a dead leader would use up the default of 100.
+            "limits": {"http_max_conns_per_client": 0},
             "consul": {"auto_advertise": false, "server_auto_join": false, "client_auto_join": false},
             "server": server,
             "client": {

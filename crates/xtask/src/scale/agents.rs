@@ -29,6 +29,7 @@ use tokio::{
     task::JoinSet,
     time::sleep,
 };
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 /// In the process's test host.
 pub const TALLY_FILE: &str = "/run/agents.json";
@@ -56,6 +57,9 @@ pub struct Options {
     first: u32,
     #[arg(long)]
     count: u32,
+    /// The memory that each node is expected to need
+    #[arg(long)]
+    warm_kib: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +72,8 @@ pub struct Tally {
     /// Tasks that were given to a node so far, and tasks that were stopped or taken away.
     pub given: u32,
     pub taken: u32,
+    /// Assignments so far.
+    pub told: u32,
 }
 
 impl Tally {
@@ -78,6 +84,7 @@ impl Tally {
             running: self.running + other.running,
             given: self.given + other.given,
             taken: self.taken + other.taken,
+            told: self.told + other.told,
         }
     }
 }
@@ -87,11 +94,16 @@ pub fn run(options: Options) -> crate::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     drop(muster_heap::use_huge_pages());
+    muster_heap::warm_up((options.warm_kib << 10) * options.count as usize);
+    // It tells why a session has ended.
+    let uplink = Targets::new().with_target("muster_manager::uplink", tracing::Level::DEBUG);
+    let log = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(log.with_filter(uplink)).try_init()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(play(options)).map_err(|error| error as _)
 }
 
-async fn play(Options { managers, token, first, count }: Options) -> Result<()> {
+async fn play(Options { managers, token, first, count, .. }: Options) -> Result<()> {
     let (tally, mut nodes) = (Arc::<Mutex<Tally>>::default(), JoinSet::<Result<()>>::new());
     let door = Arc::new(Semaphore::new(JOINS_AT_ONCE));
     for place in 0..count {
@@ -193,7 +205,10 @@ impl Node {
                 reporting.spawn(async move { reporter.report(news.clone()).await.map(|()| news) });
             }
             tokio::select! {
-                next = session.next_assignment() => assignment = next?,
+                next = session.next_assignment() => {
+                    assignment = next?;
+                    self.count(|tally| tally.told += 1);
+                }
                 Some(Ok(stored)) = reporting.join_next() => {
                     self.stored.extend(stored?.iter().map(|it| (it.task, it.status.state)));
                 }

@@ -27,6 +27,7 @@ figures! {
     DeployLeader = "deploy_leader_cpu_s", "  CPU time of the leader", "s";
     DeployFollower = "deploy_follower_cpu_s", "  of each follower", "s";
     DeployAgents = "deploy_agents_cpu_s", "  of all simulated nodes", "s";
+    Told = "told_s", "Submitted, to every node having all news", "s";
     SmallAssigned = "small_assigned_s", "Slowest small deploy meanwhile, to assigned", "s";
     SmallRunning = "small_running_s", "  to running", "s";
     IdleLeader = "idle_leader_cpu_percent", "Idle leader, of one core", "%";

@@ -53,7 +53,7 @@ pub struct Effort {
 
 impl Rig {
     /// Three managers that take no tasks, and `nodes` that have begun to join.
-    pub fn start(muster: &Path, nodes: u32) -> Result<Self> {
+    pub fn start(muster: &Path, nodes: u32, warm_kib: u32) -> Result<Self> {
         let cluster = Cluster::start(muster, 3, 0);
         let (token, share) = (cluster.token("worker"), nodes / AGENT_HOSTS);
         for manager in cluster.members() {
@@ -70,6 +70,7 @@ impl Rig {
                 host.set_cpu_weight(AGENT_HOST_WEIGHT);
                 let mut command = Command::new(&program);
                 command.args(["scale-agents", "--token", &token, "--count", &share.to_string()]);
+                command.args(["--warm-kib", &warm_kib.to_string()]);
                 command.args(["--first", &(FIRST_NODE + number * share).to_string()]);
                 command.args(
                     cluster.members().iter().map(|it| format!("--manager={}", it.endpoint())),
@@ -161,6 +162,12 @@ impl Rig {
     pub fn terms(&self) -> usize {
         let logs = self.cluster.members().iter().map(|manager| manager.log());
         logs.map(|log| log.matches("this manager leads").count()).sum()
+    }
+
+    /// The last thing that each process of simulated nodes has said.
+    pub fn complaints(&self) -> Vec<String> {
+        let last = |it: &Agents| it.process.output().stderr.lines().next_back().map(str::to_owned);
+        self.agents.iter().filter_map(last).collect()
     }
 
     fn logs(&self) -> String {

@@ -40,7 +40,13 @@ const ATTEMPTS_MAX: u32 = 20;
 const REST: Duration = Duration::from_secs(8);
 /// Holds whole periods of heartbeats at either usual size.
 const IDLE: Duration = Duration::from_secs(10);
-const CHANGES: u32 = 100;
+const CHANGES: u32 = 400;
+
+/// Without a new assignment at any node, after which all have had their news.
+const CALM: Duration = Duration::from_secs(2);
+
+/// What a simulated node holds of each of its tasks' neighbours, with its share of the rest.
+const WARM_KIB_PER_TASK: u32 = 25;
 
 struct Trial {
     rig: Rig,
@@ -48,7 +54,11 @@ struct Trial {
 }
 
 pub fn run(options: &Options, shape: Shape, nodes: u32) -> Result<Figures> {
-    let (rig, start) = (Rig::start(&options.muster, nodes)?, Instant::now());
+    let warm_kib = match shape {
+        Shape::Large => 0,
+        Shape::Stacks => WARM_KIB_PER_TASK * options.tasks_per_node,
+    };
+    let (rig, start) = (Rig::start(&options.muster, nodes, warm_kib)?, Instant::now());
     let figures = Figures::new(shape, nodes, nodes * options.tasks_per_node);
     let mut trial = Trial { rig, figures };
     trial.rig.wait("the nodes to join", || trial.rig.tally().connected == nodes)?;
@@ -60,6 +70,7 @@ pub fn run(options: &Options, shape: Shape, nodes: u32) -> Result<Figures> {
     trial.change(idle)?;
     trial.figures.add(Figure::Elections, (trial.rig.terms() - terms) as f64);
     trial.figures.add(Figure::SessionsLost, trial.rig.tally().sessions - sessions);
+    trial.rig.complaints().iter().for_each(|line| eprintln!("{line}"));
     if !options.no_faults {
         trial.kill_leader()?;
         trial.lose_nodes()?;
@@ -92,8 +103,17 @@ impl Trial {
             ran?;
             Ok((took, after?, prober.join().or(Err("a panic"))??))
         })?;
+        let (mut told, mut since) = (rig.tally().told, Instant::now());
+        rig.wait("the news to be out", || {
+            let now = rig.tally().told;
+            if std::mem::replace(&mut told, now) != now {
+                since = Instant::now();
+            }
+            since.elapsed() >= CALM
+        })?;
         self.confirm_running()?;
         self.figures.add(Figure::Deploy, took.as_secs_f64());
+        self.figures.add(Figure::Told, (since - start).as_secs_f64());
         self.figures.add(Figure::DeployLeader, after.leader - before.leader);
         self.figures.add(Figure::DeployFollower, (after.followers - before.followers) / 2.0);
         self.figures.add(Figure::DeployAgents, after.agents - before.agents);

@@ -62,7 +62,7 @@ impl Rig {
             name: spec.name.clone(),
             mode: EndpointMode::Vip,
             balancing: Default::default(),
-            aliases: BTreeMap::new(),
+            aliases: Default::default(),
             addresses: Vec::new(),
             ports: Vec::new(),
             named_ports: Default::default(),

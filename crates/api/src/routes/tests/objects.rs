@@ -60,7 +60,7 @@ async fn beside_many_other_commands_only_a_deploy_of_new_services_goes_without_a
         || Box::pin(rig.manager.execute(muster_model::command::Command::Scale([].into())));
     let mut others = [(); 4].map(|()| nothing());
     others.iter_mut().for_each(|it| assert!(futures_util::FutureExt::now_or_never(it).is_none()));
-    assert_eq!(rig.manager.commands_under_way(), 4);
+    assert!(rig.manager.is_crowded());
     assert!(rig.deploy(1).await.plan.is_none());
     assert!(rig.deploy(2).await.plan.is_some());
 }
