@@ -56,7 +56,7 @@ fn read_key(path: &Path) -> Result<Option<SealKey>, Failure> {
     if fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound) {
         return Ok(None);
     }
-    let key = String::from_utf8_lossy(&input::read_past(path, 1024)?).trim().parse();
+    let key = muster_model::encoding::lossy(&input::read_past(path, 1024)?).trim().parse();
     key.map(Some).map_err(|error| {
         Failure::Usage(format!(
             "{}: {error}\nName a file that does not exist to have a key made.",

@@ -6,7 +6,7 @@ use std::{
 };
 
 use muster_api::{Method, client::Url, view};
-use muster_model::time::Span;
+use muster_model::{encoding, time::Span};
 
 use super::{Session, change, failure::Failure, input, output, poll, wait::Waiting};
 
@@ -143,8 +143,8 @@ fn rotated(cluster: &view::Cluster) -> ControlFlow<Result<(), String>, String> {
 
 fn pem(path: &Path) -> Result<String, Failure> {
     const BYTES_MAX: usize = 64 * 1024;
-    let text = String::from_utf8(input::read_past(path, BYTES_MAX)?).ok();
-    text.filter(|text| text.len() <= BYTES_MAX && text.contains("-----BEGIN "))
+    let bytes = Some(input::read_past(path, BYTES_MAX)?).filter(|bytes| bytes.len() <= BYTES_MAX);
+    (bytes.map(|bytes| encoding::lossy(&bytes)).filter(|text| text.contains("-----BEGIN ")))
         .ok_or_else(|| Failure::Usage(format!("{} is not a PEM file", path.display())))
 }
 

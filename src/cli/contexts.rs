@@ -4,7 +4,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder},
+    fs::DirBuilder,
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     failure::Failure,
+    input,
     target::{DEFAULT_DATA_DIR, SOCKET_NAME, Variables},
 };
 
@@ -72,11 +73,11 @@ pub struct Contexts {
 impl Contexts {
     pub fn load(variable: Variables) -> Result<Self, Failure> {
         let Some(path) = path(variable) else { return Ok(Self::default()) };
-        let text = match fs::read_to_string(&path) {
+        let text = match input::read_text(&path) {
             Ok(text) => text,
             // Such as under another user's HOME, which `sudo -u` may leave set.
             Err(_) if !path.exists() => return Ok(Self::default()),
-            Err(cause) => return Err(Failure::unreadable(&path, cause)),
+            Err(failure) => return Err(failure),
         };
         toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();

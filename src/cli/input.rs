@@ -7,7 +7,12 @@ use std::{
     path::Path,
 };
 
+use muster_model::{encoding, quantity::Bytes};
+
 use super::failure::Failure;
+
+/// Of settings, a key or certificates. A system's whole bundle of roots takes a quarter of it.
+const SETTINGS_BYTES_MAX: Bytes = Bytes::mib(1);
 
 pub fn is_standard(path: &Path) -> bool {
     path.as_os_str() == "-"
@@ -31,6 +36,29 @@ pub fn read_past(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
     let read = open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes);
     read.map(|_| bytes).map_err(|cause| Failure::unreadable(path, cause))
+}
+
+/// A file of settings, a key or certificates, for which `-` is a name like any other.
+pub fn read_settings(path: &Path) -> Result<Vec<u8>, Failure> {
+    let named = if is_standard(path) { Path::new("./-") } else { path };
+    let bytes = read_past(named, SETTINGS_BYTES_MAX.0 as usize)?;
+    if bytes.len() as u64 > SETTINGS_BYTES_MAX.0 {
+        let name = path.display();
+        return Err(Failure::Usage(format!("{name} is over the limit of {SETTINGS_BYTES_MAX}")));
+    }
+    Ok(bytes)
+}
+
+/// As [`read_settings`], as text.
+pub fn read_text(path: &Path) -> Result<String, Failure> {
+    text(path, &read_settings(path)?)
+}
+
+/// `path` only names the file in an error.
+pub fn text(path: &Path, bytes: &[u8]) -> Result<String, Failure> {
+    encoding::text(bytes).map_err(|fault| {
+        Failure::Usage(format!("{}:{}:{}: {fault}", path.display(), fault.line, fault.column))
+    })
 }
 
 /// As [`open`], for what nobody could type.

@@ -19,7 +19,7 @@ mod events;
 mod failure;
 mod image;
 mod import;
-mod input;
+pub mod input;
 mod inside;
 mod job;
 mod launch;

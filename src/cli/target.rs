@@ -3,10 +3,12 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use muster_api::client::Host;
+use muster_model::encoding;
 
 use super::{
     contexts::{Context, Contexts},
     failure::Failure,
+    input,
 };
 
 pub const DEFAULT_DATA_DIR: &str = "/var/lib/muster";
@@ -62,10 +64,7 @@ impl Target {
     /// In PEM.
     pub fn ca(&self, variable: Variables) -> Result<Option<String>, Failure> {
         let path = self.tls_ca.clone().or_else(|| variable("MUSTER_TLS_CA").map(PathBuf::from));
-        let read = |path: PathBuf| {
-            std::fs::read_to_string(&path).map_err(|cause| Failure::unreadable(&path, cause))
-        };
-        path.map(read).transpose()
+        path.map(|path| input::read_settings(&path).map(|pem| encoding::lossy(&pem))).transpose()
     }
 
     /// A flag wins over a variable, and that over the context in use. Among flags or variables, a

@@ -5,6 +5,8 @@
 
 use std::path::Path;
 
+use muster_model::encoding;
+
 use crate::cli::Failure;
 
 /// One key's value, from the file or a variable.
@@ -20,7 +22,7 @@ pub struct Entry {
 /// In the file's order. A key under a `[section]`, which fleet never reads, is `section.key`.
 pub fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Entry>, Failure> {
     let (mut entries, mut section) = (Vec::new(), String::new());
-    for (number, line) in lines(&String::from_utf8_lossy(bytes)) {
+    for (number, line) in lines(bytes) {
         let place = format!("{}:{number}", path.display());
         let fault = |cause: &str| Failure::Usage(format!("{place}: {cause}"));
         if line.contains('\0') {
@@ -46,15 +48,15 @@ const NOT_TEXT: &str = "this is not UTF-8 text; save the file as UTF-8";
 
 /// The keys of a file that may be in another format.
 pub fn keys(bytes: &[u8]) -> Vec<String> {
-    let lines = lines(&String::from_utf8_lossy(bytes));
+    let lines = lines(bytes);
     lines.iter().filter_map(|(_, line)| Some(assignment(line)?.0.to_lowercase())).collect()
 }
 
 /// Those that say something, trimmed and joined where one ends in a backslash, with their numbers.
-fn lines(text: &str) -> Vec<(usize, String)> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+fn lines(bytes: &[u8]) -> Vec<(usize, String)> {
+    let text = encoding::lossy(bytes);
     let (mut all, mut continues) = (Vec::<(usize, String)>::new(), false);
-    for (number, line) in (1..).zip(text.split(['\n', '\r']).map(str::trim)) {
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         let part = line.strip_suffix('\\').unwrap_or(line);
         match all.last_mut() {
             Some((_, whole)) if continues => whole.push_str(part),
@@ -107,6 +109,7 @@ mod tests {
             (b"k=a,\\\n   b\n", "a,b"),
             (b"k=a\\", "a"),
             (b"\xef\xbb\xbf; caf\xe9\r\n\r\nk=a\r\n", "a"),
+            (b"\xff\xfek\0=\0a\0", "a"),
             (b"# old\rk=a\r", "a"),
         ] {
             assert_eq!(
@@ -127,7 +130,7 @@ mod tests {
             (b"=hunter2", "f:1: write KEY=VALUE here"),
             (b"k=\"hunter2", "f:1: the value's quote is not closed"),
             (b"k=caf\xe9", "f:1: this is not UTF-8 text; save the file as UTF-8"),
-            (b"\xff\xfek\0=\0", "f:1: this is not UTF-8 text; save the file as UTF-8"),
+            (b"k\0=\0", "f:1: this is not UTF-8 text; save the file as UTF-8"),
         ] {
             assert_eq!(read(text).unwrap_err(), says);
         }

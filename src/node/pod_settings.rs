@@ -45,7 +45,7 @@ impl PodDriverArgs {
     pub fn from_variables(variables: &Variables) -> Result<Self, Failure> {
         Ok(Self {
             pod_root: variables.path("POD_ROOT"),
-            read_only_pods: variables.switch("READ_ONLY_PODS"),
+            read_only_pods: variables.switch("READ_ONLY_PODS")?,
             hooks_dir: variables.path("HOOKS_DIR"),
             hook_timeout: variables.one("HOOK_TIMEOUT")?,
             required_hook: variables.list("REQUIRED_HOOK")?,

@@ -4,7 +4,7 @@
 
 use std::{
     env,
-    fs::{self, File},
+    fs::File,
     io::{self, BufReader, Write},
     path::PathBuf,
 };
@@ -40,9 +40,7 @@ pub fn run(
     RestoreArgs { file, key_file, data_dir, json, store }: RestoreArgs,
 ) -> Result<(), Failure> {
     let settings = settings::for_restore(data_dir, store, &|name| env::var_os(name))?;
-    let key =
-        fs::read_to_string(&key_file).map_err(|cause| Failure::unreadable(&key_file, cause))?;
-    let key = key
+    let key = crate::cli::input::read_text(&key_file)?
         .trim()
         .parse()
         .map_err(|bad| Failure::Usage(format!("{}: {bad}", key_file.display())))?;

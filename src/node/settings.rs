@@ -7,7 +7,6 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     fmt::Display,
-    fs,
     net::{IpAddr, SocketAddr},
     path::{Path, PathBuf},
     str::FromStr,
@@ -15,7 +14,9 @@ use std::{
 
 use muster_agent::housekeeping::DiskLimits;
 use muster_manager::Etcd;
-use muster_model::{Labels, name::NodeName, overlay::OVERLAY_PORT_DEFAULT, time::Span};
+use muster_model::{
+    Labels, name::NodeName, overlay::OVERLAY_PORT_DEFAULT, suggest::nearest, time::Span,
+};
 use muster_pod::{PodSettings, TrustSettings, artifact::ArtifactSettings};
 use serde::Deserialize;
 use toml::{
@@ -31,9 +32,9 @@ use super::{
     remote::RemoteSettings,
     store_settings::StoreArgs,
     trust_settings::TrustArgs,
-    values::{Address, GenericResource, Label, Size, one_or_many},
+    values::{Address, GenericResource, Label, Size, Switch, one_or_many},
 };
-use crate::cli::{DEFAULT_DATA_DIR, Failure};
+use crate::cli::{DEFAULT_DATA_DIR, Failure, input};
 
 const AFTER_HELP: &str = "Each flag can also be given as MUSTER_<FLAG> (a list with commas), or \
     as a key in the --config file. A flag wins over a variable, which wins over the file.";
@@ -295,11 +296,11 @@ impl ServeArgs {
             trust: TrustArgs::from_variables(variables)?,
             pods: PodDriverArgs::from_variables(variables)?,
             token: None,
-            userspace_wireguard: variables.switch("USERSPACE_WIREGUARD"),
-            no_init: variables.switch("NO_INIT"),
+            userspace_wireguard: variables.switch("USERSPACE_WIREGUARD")?,
+            no_init: variables.switch("NO_INIT")?,
             bootstrap: variables.list("BOOTSTRAP")?,
             bootstrap_timeout: variables.one("BOOTSTRAP_TIMEOUT")?,
-            force_new_cluster: variables.switch("FORCE_NEW_CLUSTER"),
+            force_new_cluster: variables.switch("FORCE_NEW_CLUSTER")?,
             api: variables.one("API")?,
             api_name: variables.list("API_NAME")?,
             api_cert: variables.path("API_CERT"),
@@ -312,7 +313,7 @@ impl ServeArgs {
 
     /// It is either Muster's or fleet's.
     fn from_config(path: &Path) -> Result<(Self, Vec<fleet_conf::Entry>), Failure> {
-        let bytes = fs::read(path).map_err(|cause| Failure::unreadable(path, cause))?;
+        let bytes = input::read_settings(path)?;
         if is_fleet_conf(path, &bytes) {
             return Ok((Self::default(), fleet_conf::parse(path, &bytes)?));
         }
@@ -320,12 +321,8 @@ impl ServeArgs {
     }
 
     fn from_file(path: &Path, bytes: &[u8]) -> Result<Self, Failure> {
-        let text =
-            std::io::read_to_string(bytes).map_err(|cause| Failure::unreadable(path, cause))?;
-        let mut file: Self = Self::from_toml(&text).map_err(|mut error| {
-            error.set_input(Some(&text));
-            Failure::Usage(format!("{}: {error}", path.display()))
-        })?;
+        let text = input::text(path, bytes)?;
+        let mut file = Self::from_toml(&text).map_err(|error| toml_fault(path, &text, error))?;
         file.store.start_paths_at(path.parent().unwrap_or(path));
         // A path in a file means the same wherever the node is started from.
         file.trust.start_paths_at(path.parent().unwrap_or(path));
@@ -402,6 +399,23 @@ impl ServeArgs {
     }
 }
 
+/// toml's account shows the line, and may quote its value, so a secret's gets ours.
+fn toml_fault(path: &Path, text: &str, mut error: toml::de::Error) -> Failure {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let index = before.matches('\n').count();
+    let line = text.lines().nth(index).unwrap_or_default();
+    let key = line.split(['=', ':']).next().unwrap_or_default().trim().to_lowercase();
+    let secret = ["token", "etcd-password"].into_iter().find(|it| nearest(&key, [*it]).is_some());
+    error.set_input(Some(text));
+    Failure::Usage(match secret {
+        Some(key) => format!("{}:{}: write this once, as {key} = \"…\"", path.display(), index + 1),
+        None if line.contains('\u{a0}') => {
+            format!("{}: {error}This line has no-break spaces; use plain ones.", path.display())
+        }
+        None => format!("{}: {error}", path.display()),
+    })
+}
+
 /// A path, with or without the `unix://` of `DOCKER_HOST`.
 fn dockerd_socket(text: &str) -> Result<PathBuf, Failure> {
     let path = Path::new(text.strip_prefix("unix://").unwrap_or(text));
@@ -448,8 +462,8 @@ impl Variables<'_> {
         Ok(self.one("LOG_LEVEL")?.or(self.one("LOG")?))
     }
 
-    pub fn switch(&self, name: &str) -> bool {
-        self.text(name).is_some_and(|text| !["0", "false", "no", "off"].contains(&&*text))
+    pub fn switch(&self, name: &str) -> Result<bool, Failure> {
+        Ok(self.one(name)?.is_some_and(|Switch(is_on)| is_on))
     }
 
     pub fn one<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Failure> {
@@ -472,10 +486,14 @@ mod tests {
 
     use super::*;
 
-    fn settle(flags: &str, variables: &[(&str, &str)], file: &str) -> Result<Settings, Failure> {
+    fn settle(
+        flags: &str,
+        variables: &[(&str, &str)],
+        file: impl AsRef<[u8]>,
+    ) -> Result<Settings, Failure> {
         let dir = tempfile::tempdir().unwrap();
         let config = dir.path().join("muster.toml");
-        fs::write(&config, file).unwrap();
+        std::fs::write(&config, file).unwrap();
         let words = ["serve", "--config", config.to_str().unwrap()];
         let matches = ServeArgs::augment_args(clap::Command::new("serve"))
             .get_matches_from(words.into_iter().chain(flags.split_whitespace()));
@@ -514,6 +532,48 @@ mod tests {
     }
 
     #[test]
+    fn a_file_is_read_however_it_was_saved() {
+        let text = "\u{feff}label = ['zone = é']\r\ndisk-reserve = 0\rimage-budget = 1_000\r\n";
+        let wide: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for file in [text.as_bytes(), &wide] {
+            let Settings { labels, disk, .. } = settle("", &[], file).unwrap();
+            assert_eq!(labels, Labels::from([("zone".to_owned(), "é".to_owned())]));
+            let sizes = [disk.reserve, disk.image_budget].map(|size| size.unwrap().0);
+            assert_eq!(sizes, [0, 1000]);
+        }
+        let refusal = settle("", &[], b"\n# caf\xe9").err().unwrap().to_string();
+        assert!(refusal.contains("muster.toml:2:6: this is not UTF-8"), "{refusal}");
+    }
+
+    #[test]
+    fn a_password_file_is_read_however_it_was_saved() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let flags = "--store etcd://a:1 --etcd-user me --etcd-password-file";
+        for bytes in [&b"\xef\xbb\xbfa \r\n"[..], b"\xff\xfea\0 \0\r\0\n\0"] {
+            std::fs::write(&file, bytes).unwrap();
+            let settings = settle(&format!("{flags} {}", file.path().display()), &[], "").unwrap();
+            assert_eq!(settings.etcd.unwrap().login.unwrap().password, "a ");
+        }
+    }
+
+    #[test]
+    fn a_faulty_line_with_a_secret_is_not_shown() {
+        for line in ["token = 4711x", "etcd-password = 4711", "etcd_password = '4711'"] {
+            let refusal = settle("", &[], format!("\n{line}")).err().unwrap().to_string();
+            let (_, said) = refusal.split_once("muster.toml:2: write this").unwrap();
+            assert!(!said.contains("4711"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_switch_is_on_only_if_it_says_so() {
+        for (text, is_on) in [("1", true), ("Yes", true), ("False", false), ("0\r", false)] {
+            let settings = settle("", &[("MUSTER_FORCE_NEW_CLUSTER", text)], "").unwrap();
+            assert_eq!(settings.force_new_cluster, is_on, "{text}");
+        }
+    }
+
+    #[test]
     fn what_cannot_be_carried_out_is_wrong_usage_and_is_named() {
         let none = ("", "");
         for (flags, variable, file, says) in [
@@ -546,6 +606,9 @@ mod tests {
             ("--api-name a", none, "", "need --api"),
             ("", ("MUSTER_LABEL", "bare"), "", "MUSTER_LABEL"),
             ("", none, "api = '0.0.0.0:1'\napi-cert = 'c'", "--api-key"),
+            ("", ("MUSTER_NO_INIT", "nope"), "", "neither true nor false"),
+            ("", none, "name =\u{a0}'a'", "no-break spaces"),
+            ("", none, "disk-reserve = 1.5", "a size"),
             ("", none, "\nnmae = 'a'", "line 2"),
             ("", none, "name = 'a b'", "not a valid node name"),
         ] {

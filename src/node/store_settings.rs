@@ -4,7 +4,6 @@
 //! command line.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -13,7 +12,7 @@ use muster_manager::{Etcd, EtcdLogin, EtcdTls};
 use serde::Deserialize;
 
 use super::settings::Variables;
-use crate::cli::Failure;
+use crate::cli::{Failure, input};
 
 const ETCD_PORT: u16 = 2379;
 const LEASE_SECONDS: std::ops::RangeInclusive<u64> = 2..=30;
@@ -162,8 +161,7 @@ fn wrong(advice: impl ToString) -> Failure {
 }
 
 fn read_password(path: &Path) -> Result<String, Failure> {
-    let text = fs::read_to_string(path).map_err(|cause| Failure::unreadable(path, cause))?;
-    Ok(text.trim_end_matches(['\n', '\r']).to_owned())
+    Ok(input::read_text(path)?.trim_end_matches('\n').to_owned())
 }
 
 /// Whether the scheme asks for TLS, and each `host:port`.

@@ -49,7 +49,7 @@ impl TrustArgs {
         Ok(Self {
             keyring: variables.path("KEYRING"),
             deploy_policy: variables.path("DEPLOY_POLICY"),
-            signed_pods_only: variables.switch("SIGNED_PODS_ONLY"),
+            signed_pods_only: variables.switch("SIGNED_PODS_ONLY")?,
             artifact_check: variables.one("ARTIFACT_CHECK")?,
             artifact_keyring: variables.path("ARTIFACT_KEYRING"),
             artifact_registry: variables.text("ARTIFACT_REGISTRY"),

@@ -50,8 +50,7 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Address>, D
 }
 
 /// Bytes, written like `512m`.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Debug)]
 pub struct Size(pub Bytes);
 
 impl FromStr for Size {
@@ -62,11 +61,33 @@ impl FromStr for Size {
     }
 }
 
-impl TryFrom<String> for Size {
-    type Error = InvalidBytes;
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected a size, like \"512m\"")]
+        enum Written {
+            Count(u64),
+            Text(String),
+        }
+        match Written::deserialize(from)? {
+            Written::Count(count) => Ok(Self(Bytes(count))),
+            Written::Text(text) => text.parse().map_err(D::Error::custom),
+        }
+    }
+}
 
-    fn try_from(text: String) -> Result<Self, InvalidBytes> {
-        text.parse()
+/// The variable of a flag that takes no value.
+pub struct Switch(pub bool);
+
+impl FromStr for Switch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "1" | "true" | "yes" | "on" => Ok(Self(true)),
+            "0" | "false" | "no" | "off" => Ok(Self(false)),
+            _ => Err(format!("{text:?} is neither true nor false")),
+        }
     }
 }
 
@@ -109,7 +130,8 @@ impl FromStr for Label {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
+        let parts = text.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+        let parts = parts.filter(|(key, _)| !key.is_empty());
         let (key, value) = parts.ok_or(format!("{text:?} is not a label: write KEY=VALUE"))?;
         Ok(Self { key: key.to_owned(), value: value.to_owned() })
     }

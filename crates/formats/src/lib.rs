@@ -1,6 +1,7 @@
 //! Reads the files that people write into specs.
 
 pub mod diagnostic;
+mod pasted;
 pub mod pod;
 mod probe;
 mod report;
@@ -11,3 +12,5 @@ pub mod template;
 mod tree;
 pub mod unit;
 mod yaml;
+
+pub use self::source::Sandbox;

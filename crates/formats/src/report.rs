@@ -12,11 +12,12 @@ use std::{
     str::FromStr,
 };
 
-use muster_model::{quantity::Bytes, suggest::nearest};
+use muster_model::{encoding::NotText, quantity::Bytes, suggest::nearest};
 
 use crate::{
     diagnostic::{Diagnostic, Position, Severity},
-    source::{FILE_BYTES_MAX, NotText, Place, Source, read_bounded},
+    pasted,
+    source::{FILE_BYTES_MAX, Place, Sandbox, Source, read_bounded},
     tree::{NODE_BYTES, Node},
 };
 
@@ -73,6 +74,7 @@ pub(crate) struct Report {
     spent: Cell<usize>,
     /// In place of `EXPANSION_BYTES_MAX`.
     expansion_max: Option<usize>,
+    sandbox: Option<Sandbox>,
 }
 
 impl Report {
@@ -83,6 +85,10 @@ impl Report {
     /// For a file that may expand to less than stack files may.
     pub fn within(expansion_max: usize) -> Self {
         Self { expansion_max: Some(expansion_max), ..Self::default() }
+    }
+
+    pub fn confined(self, sandbox: Sandbox) -> Self {
+        Self { expansion_max: Some(sandbox.expansion_max), sandbox: Some(sandbox), ..self }
     }
 
     fn expansion_max(&self) -> usize {
@@ -118,11 +124,11 @@ impl Report {
 
     fn add(&self, severity: Severity, place: Option<&Place>, mut problem: Problem) {
         let line = place.map(|place| place.source.line(place.line));
-        // Text copied from a web page has these, and they cannot be seen.
-        if severity == Severity::Error && line.is_some_and(|line| line.contains('\u{a0}')) {
-            problem = problem.help("this line has no-break spaces; replace them with plain ones");
+        let line = line.filter(|line| line.len() <= LINE_BYTES_MAX);
+        if let (Severity::Error, Some(found)) = (severity, line.and_then(pasted::unseen)) {
+            problem = problem.help(format!("this line has {found}"));
         }
-        let line = line.filter(|line| line.len() <= LINE_BYTES_MAX && !line.trim().is_empty());
+        let line = line.filter(|line| !line.trim().is_empty());
         self.record(severity, place.map(Place::position), line, problem);
     }
 
@@ -169,6 +175,14 @@ impl Report {
         self.spent.get() > self.expansion_max()
     }
 
+    /// Whether there is something to read at `path`, be it a pipe.
+    pub fn has_file(&self, path: &Path) -> bool {
+        match &self.sandbox {
+            Some(sandbox) => sandbox.files.contains_key(path),
+            None => path.exists() && !path.is_dir(),
+        }
+    }
+
     /// A text file, named at `from`. The error is left for the caller if the file is absent.
     pub fn read(&self, path: &Path, from: Option<&Place>) -> Result<Option<Rc<Source>>, Problem> {
         /// So that the limit on expansion also bounds how many files are opened.
@@ -185,7 +199,11 @@ impl Report {
         bytes_max: usize,
         from: Option<&Place>,
     ) -> Result<Option<Vec<u8>>, Problem> {
-        match read_bounded(path, bytes_max) {
+        let read = match &self.sandbox {
+            Some(sandbox) => sandbox.read(path, bytes_max),
+            None => read_bounded(path, bytes_max),
+        };
+        match read {
             Ok(bytes) => Ok(Some(bytes)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Err(problem(format!("{} does not exist", path.display())))
@@ -198,10 +216,9 @@ impl Report {
     }
 
     pub fn decode(&self, path: &Path, bytes: &[u8]) -> Option<Rc<Source>> {
-        let refuse = |NotText { position }| {
-            let problem =
-                problem("this is not UTF-8 or UTF-16 text").help("save the file as UTF-8");
-            self.record(Severity::Error, Some(position), None, problem);
+        let refuse = |fault @ NotText { line, column }| {
+            let position = Position { file: path.to_owned(), line, column };
+            self.record(Severity::Error, Some(position), None, problem(fault.to_string()));
         };
         Source::decode(path, bytes).map_err(refuse).ok()
     }

@@ -3,11 +3,14 @@
 //! Invariant: a source's text is UTF-8 with `\n` line ends and no byte-order mark.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
     rc::Rc,
 };
+
+use muster_model::encoding::{self, NotText};
 
 use crate::diagnostic::Position;
 
@@ -30,24 +33,26 @@ pub(crate) struct Place {
     pub column: usize,
 }
 
-/// Bytes that are not text in an encoding that can be told from them.
-#[derive(Debug)]
-pub(crate) struct NotText {
-    pub position: Position,
+/// Stands in for the disk, so that no path in a file leads to another of the machine's.
+#[derive(Clone, Debug)]
+pub struct Sandbox {
+    pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// In place of the usual limit on what the files expand to.
+    pub expansion_max: usize,
+}
+
+impl Sandbox {
+    pub(crate) fn read(&self, path: &Path, bytes_max: usize) -> io::Result<Vec<u8>> {
+        bounded(self.files.get(path).ok_or(io::ErrorKind::NotFound)?.clone(), bytes_max)
+    }
 }
 
 impl Source {
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Rc<Self>, NotText> {
-        let (text, is_whole) = decode(bytes);
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let fault = text.find('\0').or((!is_whole).then_some(text.len()));
+        let text = encoding::text(bytes)?;
         let breaks = text.match_indices('\n').map(|(offset, _)| offset + 1);
         let line_starts = std::iter::once(0).chain(breaks).collect();
-        let source = Rc::new(Self { path: path.to_owned(), text, line_starts });
-        match fault {
-            None => Ok(source),
-            Some(offset) => Err(NotText { position: source.place(offset).position() }),
-        }
+        Ok(Rc::new(Self { path: path.to_owned(), text, line_starts }))
     }
 
     pub fn place(self: &Rc<Self>, offset: usize) -> Place {
@@ -65,33 +70,6 @@ impl Source {
 impl Place {
     pub fn position(&self) -> Position {
         Position { file: self.source.path.clone(), line: self.line, column: self.column }
-    }
-}
-
-/// The text up to the first fault, and whether there was none.
-fn decode(bytes: &[u8]) -> (String, bool) {
-    let wide = |width: usize, big_endian: bool| {
-        let units = bytes.chunks_exact(width).map(move |unit| {
-            let shift_in = |number: u32, byte: &u8| number << 8 | u32::from(*byte);
-            if big_endian { unit.iter().fold(0, shift_in) } else { unit.iter().rfold(0, shift_in) }
-        });
-        let characters: Vec<Option<char>> = match width {
-            2 => char::decode_utf16(units.map(|unit| unit as u16)).map(Result::ok).collect(),
-            _ => units.map(char::from_u32).collect(),
-        };
-        let is_whole = bytes.len().is_multiple_of(width) && !characters.contains(&None);
-        (characters.into_iter().map_while(|character| character).collect(), is_whole)
-    };
-    // Without a mark, the zeros of the first character, which is ASCII, give the encoding away.
-    match bytes {
-        [0, 0, 0xfe, 0xff, ..] | [0, 0, 0, _, ..] => wide(4, true),
-        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => wide(4, false),
-        [0xfe, 0xff, ..] | [0, _, ..] => wide(2, true),
-        [0xff, 0xfe, ..] | [_, 0, ..] => wide(2, false),
-        _ => {
-            let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            (valid.to_owned(), valid.len() == bytes.len())
-        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::{collections::HashMap, rc::Rc};
 use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
 use crate::{
+    pasted,
     report::{Report, problem},
     source::{Place, Source},
     tree::{Map, NODE_BYTES, Node, Tag, Value},
@@ -99,6 +100,12 @@ impl<'a> Reader<'a> {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, &node, depth),
             Event::Scalar { value, style, .. } => {
                 node.plain = matches!(style, ScalarStyle::Plain { .. }) && !keeps_text;
+                let is_exact =
+                    matches!(style, ScalarStyle::SingleQuoted { .. } | ScalarStyle::Literal { .. });
+                let is_quoted = matches!(style, ScalarStyle::DoubleQuoted { .. });
+                if !is_exact && let Some(doubt) = pasted::doubt_unless_meant(&value, is_quoted) {
+                    self.report.warn(&node.place, doubt);
+                }
                 match value.as_ref() {
                     "" | "~" | "null" | "Null" | "NULL" if node.plain => Value::Null,
                     text => text.into(),

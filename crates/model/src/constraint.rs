@@ -48,6 +48,8 @@ pub enum InvalidConstraint {
     Key { key: String, nearest: Option<&'static str> },
     #[error("node.ip is compared with an address or a subnet, and {0:?} is neither")]
     Address(String),
+    #[error("a constraint's value takes no quotes, and {0} has them; take them off")]
+    Quoted(String),
 }
 
 impl FromStr for ConstraintKey {
@@ -97,6 +99,9 @@ impl FromStr for Constraint {
         if value.is_empty() || value.contains('=') || key.contains(['=', '!']) {
             return Err(malformed());
         }
+        if value.starts_with(['"', '\'', '“', '‘']) {
+            return Err(InvalidConstraint::Quoted(value.to_owned()));
+        }
         let key = key.parse()?;
         if key == ConstraintKey::Ip
             && value.parse::<IpAddr>().is_err()
@@ -139,6 +144,8 @@ mod tests {
             "node.labels.==x",
             "node.ip==here",
             "node.role===x",
+            "node.labels.zone != \"eu\"",
+            "node.role == 'manager'",
         ] {
             assert!(typed.parse::<Constraint>().is_err(), "{typed}");
         }

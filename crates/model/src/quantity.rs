@@ -53,7 +53,13 @@ impl FromStr for Bytes {
             "p" | "pb" | "pi" | "pib" => 50,
             _ => return Err(invalid()),
         };
-        scale_decimal(number.trim_end(), 1 << shift).map(Self).ok_or_else(invalid)
+        let number = number.trim_end();
+        // A byte has no parts, so the point of `64.000` or `1.500` groups digits, or a unit is lost.
+        let fraction = number.split_once('.').map_or("", |(_, fraction)| fraction);
+        if shift == 0 && (fraction == "000" || fraction.contains(|digit| digit != '0')) {
+            return Err(invalid());
+        }
+        scale_decimal(number, 1 << shift).map(Self).ok_or_else(invalid)
     }
 }
 
@@ -105,12 +111,17 @@ mod tests {
 
     #[test]
     fn sizes_are_powers_of_1024_however_spelt() {
-        for (typed, bytes) in
-            [("100", 100), ("2b", 2), ("1K", 1024), ("64 MB", 64 << 20), ("1.5GiB", 3 << 29)]
-        {
+        for (typed, bytes) in [
+            ("100", 100),
+            ("2b", 2),
+            ("2.0", 2),
+            ("1K", 1024),
+            ("64 MB", 64 << 20),
+            ("1.5GiB", 3 << 29),
+        ] {
             assert_eq!(typed.parse(), Ok(Bytes(bytes)), "{typed}");
         }
-        for typed in ["", "m", "-1", "1,5g", "1e3", "1 000", "99999999p"] {
+        for typed in ["", "m", "-1", "1,5g", "1e3", "1 000", "99999999p", "1.5", "64.000"] {
             assert!(typed.parse::<Bytes>().is_err(), "{typed}");
         }
         assert_eq!(Bytes(3 << 29).to_string(), "1.5 GiB");

@@ -2,10 +2,12 @@
 
 use std::{
     fmt::Display,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use muster_model::encoding;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -49,18 +51,35 @@ pub fn client_config(
         }
     };
     let Some((chain, key)) = identity else { return Ok(builder.with_no_client_auth()) };
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| unusable(key, cause))?;
+    let secret = PrivateKeyDer::from_pem_slice(&pem(key)?).map_err(|cause| unusable(key, cause))?;
     let config = builder.with_client_auth_cert(certificates(chain)?, secret);
     config.map_err(|cause| unusable(key, cause))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, ClientError> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    match CertificateDer::pem_slice_iter(&pem(path)?).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err(unusable(path, "it holds no certificate in PEM")),
         found => found.map_err(|cause| unusable(path, cause)),
     }
 }
 
+fn pem(path: &Path) -> Result<Vec<u8>, ClientError> {
+    Ok(encoding::lossy(&fs::read(path).map_err(|cause| unusable(path, cause))?).into())
+}
+
 fn unusable(path: &Path, cause: impl Display) -> ClientError {
     ClientError::File { path: path.to_owned(), cause: cause.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_hides_no_certificate_of_a_bundle() {
+        let block = "\u{feff}-----BEGIN CERTIFICATE-----\r\nAAAA\r\n-----END CERTIFICATE-----\r\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, block.repeat(2)).unwrap();
+        assert_eq!(certificates(file.path()).unwrap().len(), 2);
+    }
 }

@@ -24,8 +24,9 @@ pub use identity::{Credentials, Identity, IdentityError};
 pub use key::{KeyProof, NodeKey, SigningRequest};
 pub use listener::{ListenerCertificate, is_dns_name};
 use muster_model::id::NodeId;
+pub use muster_model::token::InvalidToken;
 pub use seal::{InvalidSealKey, OpenReader, SealError, SealKey, SealWriter};
-pub use token::{InvalidToken, JoinToken, new_join_secret, role_of_secret};
+pub use token::{JoinToken, new_join_secret, role_of_secret};
 pub use user::{InvalidUserToken, UserCertificate, UserToken};
 
 #[derive(Debug, thiserror::Error)]

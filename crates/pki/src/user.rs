@@ -9,6 +9,7 @@ use muster_model::{
     content::Payload,
     name::UserName,
     time::Timestamp,
+    token::{SECRET_BYTES, TokenKind},
     trust::{Fingerprint, Trust},
 };
 use rcgen::{DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyUsagePurpose};
@@ -18,7 +19,6 @@ use crate::{
     authority::{ROOT_LIFETIME, SKEW, params},
     certificate::parse,
     fingerprint, signing_root,
-    token::{ROOT_DIGITS, SECRET_BYTES, SECRET_DIGITS, decode, encode},
 };
 
 /// A client offers its certificate only if the server names its issuer. With one name for all,
@@ -43,9 +43,7 @@ impl UserToken {
     }
 
     pub fn to_text(&self) -> String {
-        let (root, secret) =
-            (encode(&self.root.0, ROOT_DIGITS), encode(&self.secret, SECRET_DIGITS));
-        format!("MSTUSR-1-{root}-{secret}")
+        TokenKind::User.write(&self.root, &self.secret)
     }
 }
 
@@ -69,15 +67,11 @@ impl FromStr for UserToken {
     type Err = InvalidUserToken;
 
     fn from_str(text: &str) -> Result<Self, InvalidUserToken> {
-        match text.trim().split('-').collect::<Vec<_>>()[..] {
-            ["MSTUSR", "1", root, secret] => {
-                let parts = decode(root, ROOT_DIGITS).zip(decode(secret, SECRET_DIGITS));
-                let (root, secret) = parts.ok_or(InvalidUserToken::Shape)?;
-                Ok(Self { root: Fingerprint(root), secret })
-            }
-            ["SWMTKN", ..] => Err(InvalidUserToken::ForNodes),
-            _ => Err(InvalidUserToken::Shape),
+        if TokenKind::of(text) == Some(TokenKind::Join) {
+            return Err(InvalidUserToken::ForNodes);
         }
+        let (root, secret) = TokenKind::User.read(text).map_err(|_| InvalidUserToken::Shape)?;
+        Ok(Self { root, secret })
     }
 }
 

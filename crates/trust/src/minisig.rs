@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, io::SeekFrom};
 
 use minisign::{PublicKey, SecretKey, SecretKeyBox, SignatureBox};
-use muster_model::signers::{KeyId, TrustedKey};
+use muster_model::{
+    encoding,
+    signers::{KeyId, TrustedKey},
+};
 
 use crate::{Data, KeyError, SignatureError, Signer, brief, hex};
 
@@ -15,17 +18,12 @@ const PUBLIC_CHARS: usize = 56;
 const SECRET_CHARS: usize = 212;
 
 pub fn is_one(file: &[u8]) -> bool {
-    text_of(file).starts_with(COMMENT)
-}
-
-/// Some editors put a byte order mark first, and `cat` leaves it before each file of a keyring.
-fn text_of(file: &[u8]) -> String {
-    String::from_utf8_lossy(file).replace('\u{feff}', "")
+    encoding::lossy(file).starts_with(COMMENT)
 }
 
 /// Each key is a line after a comment, or all of the text.
 pub fn public_keys(file: &[u8]) -> Result<Vec<TrustedKey>, KeyError> {
-    let text = text_of(file);
+    let text = encoding::lossy(file);
     let lines = || text.lines().map(str::trim);
     let commented = lines().zip(lines().skip(1)).filter(|(above, _)| above.starts_with(COMMENT));
     let bare =
@@ -53,7 +51,7 @@ pub fn verify(
     signature: &[u8],
 ) -> Result<Signer, SignatureError> {
     let unreadable = |cause: &dyn ToString| SignatureError::Unreadable(brief(cause.to_string()));
-    let signature = SignatureBox::from_string(&text_of(signature));
+    let signature = SignatureBox::from_string(&encoding::lossy(signature));
     let signature = signature.map_err(|cause| unreadable(&cause))?;
     let id = shown(signature.keynum());
     let Some(TrustedKey::Minisign { key, owner }) = keys.get(&id) else {
@@ -77,7 +75,7 @@ pub struct Secret(String);
 
 impl Secret {
     pub fn read(file: &[u8]) -> Result<Self, KeyError> {
-        let text = text_of(file);
+        let text = encoding::lossy(file);
         match text.lines().nth(1).map(|line| line.trim().len()) {
             Some(SECRET_CHARS) => Ok(Self(text)),
             _ => Err(KeyError::NoSecret),

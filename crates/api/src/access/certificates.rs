@@ -12,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use muster_model::{time::Timestamp, trust::Trust};
+use muster_model::{encoding, time::Timestamp, trust::Trust};
 use muster_pki::{ListenerCertificate, PkiError, UserCertificate};
 use rustls::{
     DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme,
@@ -139,7 +139,8 @@ impl Certificates {
 
     fn read(&self, certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>, BadCertificate> {
         let read = |path: &Path| {
-            fs::read(path).map_err(|cause| bad(format!("cannot read {}: {cause}", path.display())))
+            let text = fs::read(path).map(|bytes| encoding::lossy(&bytes).into_bytes());
+            text.map_err(|cause| bad(format!("cannot read {}: {cause}", path.display())))
         };
         // The parser's own error could quote a line of a key.
         let lacks = |path: &Path, what| bad(format!("{} holds no {what} in PEM", path.display()));

@@ -120,17 +120,18 @@ impl<'a> Stanza<'a> {
     /// Absent if it is zero, too.
     pub fn number<T: TryFrom<i128>>(&mut self, key: &'static str) -> Option<T> {
         let node = self.get(key)?;
-        let number = match typed(node) {
-            Some(Data::Int(number)) => number,
+        let text = node.as_text().unwrap_or_default();
+        // A leading zero makes it octal, and the point of `1.000` does not group digits.
+        let (number, surprises) = match typed(node) {
+            Some(Data::Int(number)) => (number, text.parse().is_ok_and(|it: i128| it != number)),
             Some(Data::Float(number)) if number.is_finite() => {
-                let whole = number as i128;
-                if number.fract() != 0.0 {
-                    self.report.warn(&node.place, format!("as in P2, this counts as {whole}"));
-                }
-                whole
+                (number as i128, number.fract() != 0.0 || text.ends_with(".000"))
             }
             _ => return self.expected(node, "a whole number"),
         };
+        if surprises {
+            self.report.warn(&node.place, format!("as in P2, this counts as {number}"));
+        }
         if number == 0 {
             return None;
         }

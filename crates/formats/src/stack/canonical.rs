@@ -114,7 +114,11 @@ fn split(list: Vec<Node>, name: &str, scope: Scope) -> Map {
         });
         match pair {
             Some((key, value)) if !key.is_empty() => {
-                drop(map.insert(key.to_owned(), item.with(value)))
+                if key.trim() != key {
+                    let problem = problem("the space beside this name is part of it");
+                    scope.report.warn(&item.place, problem.help("write NAME=VALUE with no spaces"));
+                }
+                map.insert(key.to_owned(), item.with(value));
             }
             _ => scope.report.reject(item, format!("an item of {name} must be NAME=VALUE or NAME")),
         }

@@ -4,8 +4,12 @@
 
 use std::rc::Rc;
 
-use super::interpolate::{self, Failure, Variables};
+use super::{
+    interpolate::{self, Failure, Variables},
+    paths,
+};
 use crate::{
+    pasted,
     report::{Problem, Report, problem},
     source::{Place, Source},
     tree::NODE_BYTES,
@@ -76,13 +80,18 @@ impl Reader<'_> {
         let head = uncommented(&line[..separator.unwrap_or(line.len())]);
         let exported = head.strip_prefix("export").filter(|name| name.starts_with([' ', '\t']));
         let name = exported.unwrap_or(head).trim();
-        if name.is_empty() || name.contains(|c: char| c.is_whitespace() || "\"'$".contains(c)) {
+        if !is_name(name, format) {
             return Err(problem("this line is not NAME=VALUE").help("start a comment with `#`"));
         }
         let Some(separator) = separator.filter(|separator| *separator == head.len()) else {
             return Ok(interpolate::lookup(name, self.scopes).map(|value| (name, value.to_owned())));
         };
         let written = &line[separator + 1..];
+        let word = written.split(char::is_whitespace).next().unwrap_or_default();
+        if line[separator..].starts_with(':') && word.contains('=') {
+            let problem = problem(format!("the name {name} ends at its colon, as in Compose"));
+            self.warn(problem.help("`format: raw` takes names with colons"));
+        }
         let value = match written.trim_start().chars().next() {
             _ if format == Format::Raw => written.to_owned(),
             Some(quote @ ('"' | '\'')) => {
@@ -97,24 +106,42 @@ impl Reader<'_> {
                     return Err(problem(format!("the value of {name} goes on after its quotes"))
                         .help("put the whole value in quotes, or use `format: raw`"));
                 }
-                if quote == '"' { self.expand(name, &value)? } else { value }
+                if paths::is_windows(inside) && value.contains(|c: char| c.is_control()) {
+                    let problem =
+                        problem(format!("the path in {name} has escapes, like \\n or \\t"));
+                    self.warn(problem.help("single quotes keep a backslash as it is"));
+                }
+                if quote == '"' { self.expand(name, &value, true)? } else { value }
             }
-            _ => self.expand(name, uncommented(written).trim())?,
+            _ => self.expand(name, uncommented(written).trim(), false)?,
         };
         Ok(Some((name, value)))
     }
 
-    fn expand(&self, name: &str, value: &str) -> Result<String, Problem> {
+    fn warn(&self, problem: Problem) {
+        self.report.hide(self.place);
+        self.report.warn(self.place, problem);
+    }
+
+    fn expand(&self, name: &str, value: &str, is_quoted: bool) -> Result<String, Problem> {
+        pasted::doubt_unless_meant(value, is_quoted).into_iter().for_each(|it| self.warn(it));
         let expansion = interpolate::expand(value, self.scopes);
         let expansion = expansion.as_ref().map_err(Failure::problem)?;
         if !expansion.unset.is_empty() {
             let message = format!("the value of {name} uses a `$` variable that is not set");
-            self.report.hide(self.place);
-            self.report
-                .warn(self.place, problem(message).help("single quotes keep a `$` as it is"));
+            self.warn(problem(message).help("single quotes keep a `$` as it is"));
         }
         Ok(expansion.text.clone())
     }
+}
+
+/// Compose's rule, and a `/` as in labels. It keeps `;A=1`, `//A=1` and `A+=1` from being variables.
+fn is_name(name: &str, format: Format) -> bool {
+    let is_allowed = |c: char| match format {
+        Format::Compose => c.is_alphanumeric() || "_.-[]/".contains(c),
+        Format::Raw => !c.is_whitespace() && !"\"'$".contains(c),
+    };
+    name.starts_with(|c| c != '/') && name.chars().all(is_allowed) && pasted::unseen(name).is_none()
 }
 
 /// A `#` starts a comment only after white space.
@@ -132,16 +159,29 @@ fn unquote(inside: &str, quote: char) -> Option<(String, &str)> {
             end if end == quote => return Some((value, characters.as_str())),
             '\\' => match (characters.next()?, quote) {
                 (escaped, _) if escaped == quote => value.push(quote),
-                ('n', '"') => value.push('\n'),
-                ('r', '"') => value.push('\r'),
-                ('t', '"') => value.push('\t'),
-                ('\\', '"') => value.push('\\'),
                 ('$', '"') => value.push_str("$$"),
+                (letter, '"') if let Some(escaped) = control(letter) => value.push(escaped),
+                ('0', '"') if let Some((escaped, rest)) = octal(characters.as_str()) => {
+                    value.push(escaped);
+                    characters = rest.chars();
+                }
                 (other, _) => value.extend(['\\', other]),
             },
             other => value.push(other),
         }
     }
+}
+
+/// What a backslash and this letter stand for.
+fn control(letter: char) -> Option<char> {
+    let mut pairs = "abfnrtv\\".chars().zip("\x07\x08\x0c\n\r\t\x0b\\".chars());
+    pairs.find(|(known, _)| *known == letter).map(|(_, escaped)| escaped)
+}
+
+/// The character that three octal digits stand for, and what follows them.
+fn octal(text: &str) -> Option<(char, &str)> {
+    let (digits, rest) = text.split_at_checked(3).filter(|_| !text.starts_with('+'))?;
+    Some((u8::from_str_radix(digits, 8).ok()?.into(), rest))
 }
 
 #[cfg(test)]
@@ -167,6 +207,9 @@ mod tests {
             ("V=a\\tb", "a\\tb"),
             ("V=\"a # b\" # c", "a # b"),
             (r#"V="a\tb\n\"\\ \$OUTER \d""#, "a\tb\n\"\\ $OUTER \\d"),
+            (r#"V="\a\b\f\v\0101\08""#, "\x07\x08\x0c\x0bA\\08"),
+            ("W=w\r\n\u{feff}V=$W", "w"),
+            ("[part]\na.b/c-d=1\nV='“a\u{a0}b”'", "“a\u{a0}b”"),
             (r"V='$OUTER\t\''", r"$OUTER\t'"),
             ("V='a\r\nb'\r\nW=1", "a\nb"),
             ("W=w\nOUTER=inner\nV=$W ${OUTER} $$", "w outer $"),
@@ -180,6 +223,25 @@ mod tests {
             "outer"
         );
         assert_eq!(run("V=\"$A\" # b ", Format::Raw).0["V"], "\"$A\" # b ");
+    }
+
+    #[test]
+    fn a_line_that_may_not_mean_what_it_seems_to_gets_a_finding() {
+        for (text, cause) in [
+            (";V=hunter2", "not NAME=VALUE"),
+            ("//V=hunter2", "not NAME=VALUE"),
+            ("V+=hunter2", "not NAME=VALUE"),
+            ("```", "not NAME=VALUE"),
+            ("V\u{200b}=hunter2", "an invisible character"),
+            ("V=hunter2\u{200b}", "an invisible character"),
+            ("V=\"hunter2\u{a0}b\"", "no-break spaces"),
+            ("V=“hunter2”", "curly quotes"),
+            (r#"V="C:\temp\hunter2""#, "has escapes"),
+            ("Log:Level=hunter2", "ends at its colon"),
+        ] {
+            let (_, found) = run(text, Format::Compose);
+            assert!(found.contains(cause) && !found.contains("hunter2"), "{text}: {found}");
+        }
     }
 
     #[test]

@@ -48,7 +48,7 @@ const SINGLE: [&str; 3] = ["string", "number", "boolean"];
 /// Any value may be written as text, and any text may be a `$VARIABLE`.
 fn scalar(kind: Scalar) -> Value {
     match kind {
-        Scalar::Text => json!({"type": SINGLE}),
+        Scalar::Text | Scalar::Keyword => json!({"type": SINGLE}),
         Scalar::OptionalText => allow(scalar(Scalar::Text), &["null"]),
         Scalar::Bool => json!({
             "type": ["boolean", "string"],

@@ -27,7 +27,7 @@ use muster_model::{command::Deployment, name::StackName};
 
 pub use self::json_schema::json_schema;
 pub use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::{diagnostic::Severity, report::Report, tree::Node};
+use crate::{Sandbox, diagnostic::Severity, report::Report, tree::Node};
 
 /// The most that `LoadOptions::stdin`, or any file, may hold.
 pub const FILE_BYTES_MAX: usize = crate::source::FILE_BYTES_MAX;
@@ -67,7 +67,24 @@ pub struct Stack {
 
 /// Reads `files`, of which later ones override earlier ones.
 pub fn load(files: &[PathBuf], options: &LoadOptions) -> Result<Stack, Diagnostics> {
+    load_reporting(files, options, Report::new(options.purpose == Purpose::Deploy))
+}
+
+/// As [`load`], with no file but the sandbox's.
+pub fn load_in(
+    sandbox: Sandbox,
+    files: &[PathBuf],
+    options: &LoadOptions,
+) -> Result<Stack, Diagnostics> {
     let report = Report::new(options.purpose == Purpose::Deploy);
+    load_reporting(files, options, report.confined(sandbox))
+}
+
+fn load_reporting(
+    files: &[PathBuf],
+    options: &LoadOptions,
+    report: Report,
+) -> Result<Stack, Diagnostics> {
     let stack = read(files, options, &report);
     let found = report.finish();
     match stack {

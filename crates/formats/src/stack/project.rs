@@ -59,7 +59,7 @@ pub(super) fn read(files: &[PathBuf], options: &LoadOptions, report: &Report) ->
     let is_whole = parsed.iter().all(Option::is_some);
     let documents: Vec<Node> = parsed.into_iter().flatten().flatten().collect();
 
-    let env_files = default_env_file(&folder).into_iter().chain(options.env_files.clone());
+    let env_files = default_env_file(&folder, report).into_iter().chain(options.env_files.clone());
     let mut variables = variables(&options.environment, env_files, None, report);
     let name = name::choose(options.name.as_deref(), &documents, &folder, &variables, report)?;
     variables.insert(name::VARIABLE.to_owned(), name.to_string());
@@ -101,8 +101,8 @@ pub(super) fn identity(path: &Path) -> PathBuf {
 }
 
 /// A folder named `.env` is a Python environment.
-fn default_env_file(folder: &Path) -> Option<PathBuf> {
-    Some(paths::join(folder, ".env")).filter(|path| path.exists() && !path.is_dir())
+fn default_env_file(folder: &Path, report: &Report) -> Option<PathBuf> {
+    Some(paths::join(folder, ".env")).filter(|path| report.has_file(path))
 }
 
 /// What `files` set, with `outer` on top.
@@ -199,7 +199,7 @@ impl Scope<'_> {
         let mut env_files: Vec<_> =
             include.texts("env_file").map(|(_, at)| self.path(at)).collect();
         if env_files.is_empty() {
-            env_files.extend(default_env_file(&folder));
+            env_files.extend(default_env_file(&folder, report));
         }
         let variables =
             variables(self.variables, env_files.into_iter(), Some(&include.place), report);

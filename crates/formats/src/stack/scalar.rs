@@ -15,6 +15,8 @@ pub(super) enum Scalar {
     Text,
     /// Text, where no value means the empty text.
     OptionalText,
+    /// One of a few words, in any letter case.
+    Keyword,
     Bool,
     Int,
     /// A whole number, or else text that a later step reads.
@@ -42,6 +44,7 @@ pub(super) fn read(
     };
     Ok(match kind {
         Scalar::Text | Scalar::OptionalText => text.into(),
+        Scalar::Keyword => Value::Text(text.to_ascii_lowercase()),
         Scalar::Bool => {
             Value::Bool(boolean(trimmed).ok_or(format!("{text:?} is not true or false"))?)
         }

@@ -23,6 +23,7 @@ pub(super) const SECTIONS: [&str; 6] =
 
 const TEXT: Shape = Shape::Scalar(Scalar::Text);
 const OPTIONAL_TEXT: Shape = Shape::Scalar(Scalar::OptionalText);
+const KEYWORD: Shape = Shape::Scalar(Scalar::Keyword);
 const BOOL: Shape = Shape::Scalar(Scalar::Bool);
 const INT: Shape = Shape::Scalar(Scalar::Int);
 const INT_OR_TEXT: Shape = Shape::Scalar(Scalar::IntOrText);
@@ -74,9 +75,9 @@ pub(super) static SERVICE: Shape = Object(&[
     ("build", Ignored(NO_BUILDS, &BUILD)),
     ("cap_add", TEXTS),
     ("cap_drop", TEXTS),
-    ("cgroup", TEXT),
+    ("cgroup", KEYWORD),
     ("cgroup_parent", TEXT),
-    ("cgroupns_mode", TEXT),
+    ("cgroupns_mode", KEYWORD),
     ("command", WORDS),
     ("configs", List(&GRANT, Some(identity::config))),
     ("container_name", Ignored("a task is named after its service and slot", &TEXT)),
@@ -115,7 +116,7 @@ pub(super) static SERVICE: Shape = Object(&[
     ("hostname", TEXT),
     ("image", TEXT),
     ("init", BOOL),
-    ("ipc", TEXT),
+    ("ipc", KEYWORD),
     ("isolation", Ignored(WINDOWS_ONLY, &TEXT)),
     ("label_file", ENV_FILES),
     ("labels", LABELS),
@@ -144,7 +145,7 @@ pub(super) static SERVICE: Shape = Object(&[
     ("pull_policy", TEXT),
     ("pull_refresh_after", DURATION),
     ("read_only", BOOL),
-    ("restart", TEXT),
+    ("restart", KEYWORD),
     ("runtime", TEXT),
     ("scale", INT),
     ("secrets", List(&GRANT, Some(identity::secret))),
@@ -161,7 +162,7 @@ pub(super) static SERVICE: Shape = Object(&[
     ("use_api_socket", BOOL),
     ("user", TEXT),
     ("userns_mode", TEXT),
-    ("uts", TEXT),
+    ("uts", KEYWORD),
     ("volumes", List(&MOUNT, Some(identity::target))),
     ("volumes_from", TEXTS),
     ("working_dir", TEXT),
@@ -227,7 +228,7 @@ const GRANT: Shape = Short(
     ]),
 );
 
-const DEPENDENCY: Shape = Object(&[("condition", TEXT), ("required", BOOL), ("restart", BOOL)]);
+const DEPENDENCY: Shape = Object(&[("condition", KEYWORD), ("required", BOOL), ("restart", BOOL)]);
 
 const DEVICE: Shape = Short(
     Single,
@@ -241,7 +242,7 @@ const ENV_FILES: Shape =
 const ENV_FILE: Shape = Short(
     Single,
     short::env_file,
-    &Object(&[("format", TEXT), ("path", Required(&TEXT)), ("required", BOOL)]),
+    &Object(&[("format", KEYWORD), ("path", Required(&TEXT)), ("required", BOOL)]),
 );
 
 const EXTRA_HOSTS: Shape = Short(Mapping, short::extra_hosts, &TEXTS);
@@ -271,9 +272,9 @@ const ATTACHMENT: Shape = Object(&[
 const PORT: Shape = Object(&[
     ("app_protocol", TEXT),
     ("host_ip", TEXT),
-    ("mode", TEXT),
+    ("mode", KEYWORD),
     ("name", TEXT),
-    ("protocol", TEXT),
+    ("protocol", KEYWORD),
     ("published", INT_OR_TEXT),
     ("target", Required(&INT)),
 ]);
@@ -300,22 +301,22 @@ const MOUNT: Shape = Short(
         ("source", TEXT),
         ("target", Required(&TEXT)),
         ("tmpfs", Object(&[("mode", MODE), ("size", Shape::Scalar(Scalar::ByteCount))])),
-        ("type", Required(&TEXT)),
+        ("type", Required(&KEYWORD)),
         ("volume", Object(&[("labels", LABELS), ("nocopy", BOOL), ("subpath", TEXT)])),
     ]),
 );
 
 const BIND: Shape = Object(&[
     ("create_host_path", BOOL),
-    ("propagation", TEXT),
-    ("recursive", TEXT),
+    ("propagation", KEYWORD),
+    ("recursive", KEYWORD),
     ("selinux", Ignored("Muster gives tasks no SELinux label, so files need none", &TEXT)),
 ]);
 
 const DEPLOY: Shape = Object(&[
-    ("endpoint_mode", TEXT),
+    ("endpoint_mode", KEYWORD),
     ("labels", LABELS),
-    ("mode", TEXT),
+    ("mode", KEYWORD),
     ("placement", PLACEMENT),
     ("replicas", INT),
     ("resources", Object(&[("limits", LIMITS), ("reservations", RESERVATIONS)])),
@@ -353,7 +354,7 @@ const GENERIC_RESOURCE: Shape = Object(&[(
 )]);
 
 const RESTART_POLICY: Shape = Object(&[
-    ("condition", TEXT),
+    ("condition", KEYWORD),
     ("delay", DURATION),
     ("max_attempts", INT),
     ("window", DURATION),
@@ -361,17 +362,17 @@ const RESTART_POLICY: Shape = Object(&[
 
 const UPDATE: Shape = Object(&[
     ("delay", DURATION),
-    ("failure_action", TEXT),
+    ("failure_action", KEYWORD),
     ("max_failure_ratio", Shape::Scalar(Scalar::Ratio)),
     ("monitor", DURATION),
-    ("order", TEXT),
+    ("order", KEYWORD),
     ("parallelism", INT),
 ]);
 
 const EXTENSION: Shape = Object(&[
     ("apart", TEXTS),
-    ("balancing", TEXT),
-    ("driver", TEXT),
+    ("balancing", KEYWORD),
+    ("driver", KEYWORD),
     ("exclusive", BOOL),
     ("lost_after", DURATION),
     ("readiness", Short(Closed, short::closed, &READINESS)),
@@ -453,6 +454,6 @@ const CONTENT: Shape = Short(
         ("file", FILE_PATH),
         ("labels", LABELS),
         ("name", TEXT),
-        ("template_driver", TEXT),
+        ("template_driver", KEYWORD),
     ]),
 );

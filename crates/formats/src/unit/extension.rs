@@ -91,10 +91,10 @@ fn set(spec: &mut ServiceSpec, check: &mut Check, key: &str, value: &str) -> Res
         "ReadinessExec" => {
             check.probe = Some(Probe::Exec(["/bin/sh", "-c", value].map(String::from).into()));
         }
-        "ReadinessInterval" => check.interval = Some(parsed(value)?),
-        "ReadinessTimeout" => check.timeout = Some(parsed(value)?),
-        "RolloutMonitor" => spec.update.monitor = Some(parsed(value)?),
-        "RolloutDeadline" => spec.rollout.deadline = Some(parsed(value)?),
+        "ReadinessInterval" => check.interval = Some(span(value)?),
+        "ReadinessTimeout" => check.timeout = Some(span(value)?),
+        "RolloutMonitor" => spec.update.monitor = Some(span(value)?),
+        "RolloutDeadline" => spec.rollout.deadline = Some(span(value)?),
         "RolloutOnFailure" => {
             spec.update.failure_action = match value {
                 "rollback" => FailureAction::Rollback,
@@ -103,7 +103,7 @@ fn set(spec: &mut ServiceSpec, check: &mut Check, key: &str, value: &str) -> Res
             };
         }
         "RolloutParallelism" => spec.update.parallelism = Some(number(value, "a count")?),
-        "RolloutDelay" => spec.update.delay = parsed(value)?,
+        "RolloutDelay" => spec.update.delay = span(value)?,
         "RolloutMinHealthy" => spec.rollout.min_healthy = Some(number(value, "a count")?),
         "RolloutCanary" => spec.rollout.canary = Some(number(value, "a count")?),
         "Secret" => {
@@ -111,7 +111,7 @@ fn set(spec: &mut ServiceSpec, check: &mut Check, key: &str, value: &str) -> Res
             let (source, target) = (parsed(source)?, parsed::<ContentName>(target)?.to_string());
             spec.task.secrets.push(FileGrant { source, target, uid: 0, gid: 0, mode: 0o400 });
         }
-        "LostAfter" => spec.task.placement.lost_after = Some(parsed(value)?),
+        "LostAfter" => spec.task.placement.lost_after = Some(span(value)?),
         "Sticky" => spec.task.placement.sticky = Some(boolean(value)?),
         _ => return Err(problem(format!("[{SECTION}] has no key `{key}`")).suggest(key, KEYS)),
     }
@@ -126,11 +126,31 @@ fn number<T: FromStr>(value: &str, what: &str) -> Result<T, Problem> {
     value.parse().map_err(|_| problem(format!("{value:?} is not {what}")))
 }
 
+/// Also as systemd writes it: `2min 30s`, or a number of seconds.
+fn span(value: &str) -> Result<Span, Problem> {
+    let mut short = String::new();
+    for run in value.as_bytes().chunk_by(|a, b| a.is_ascii_alphabetic() == b.is_ascii_alphabetic())
+    {
+        short += match &*String::from_utf8_lossy(run) {
+            "usec" => "us",
+            "msec" => "ms",
+            "sec" | "second" | "seconds" => "s",
+            "min" | "minute" | "minutes" => "m",
+            "hr" | "hour" | "hours" => "h",
+            "day" | "days" => "d",
+            "week" | "weeks" => "w",
+            other => other,
+        };
+    }
+    short.extend(short.ends_with(|c: char| c.is_ascii_digit()).then_some('s'));
+    short.parse().or_else(|_| parsed(value))
+}
+
 /// In systemd's words.
 fn boolean(value: &str) -> Result<bool, Problem> {
     match value.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
+        "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
         _ => Err(problem(format!("{value:?} is neither true nor false"))),
     }
 }

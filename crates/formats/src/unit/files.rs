@@ -9,6 +9,7 @@ use std::{
 };
 
 use muster_model::{
+    encoding,
     limits::UNIT_BYTES_MAX,
     spec::ServiceSpec,
     unit::{UnitName, UnitOption},
@@ -17,6 +18,7 @@ use muster_model::{
 
 use super::{Remarks, Weight, build, syntax};
 use crate::{
+    Sandbox,
     diagnostic::{Diagnostics, Severity},
     report::{Report, problem},
     source::{Place, Source, read_bounded},
@@ -35,7 +37,7 @@ pub fn is_unit(path: &Path) -> bool {
     let suffix = path.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
     let starts_as_one = || {
         let bytes = read_bounded(path, UNIT_BYTES_MAX).unwrap_or_default();
-        let text = String::from_utf8_lossy(&bytes);
+        let text = encoding::lossy(&bytes);
         let mut lines = text.lines().map(str::trim);
         let first = lines.find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
         let heading = first.and_then(|line| line.strip_prefix('[')?.strip_suffix(']'));
@@ -46,7 +48,16 @@ pub fn is_unit(path: &Path) -> bool {
 }
 
 pub fn load(paths: &[PathBuf]) -> Result<Units, Diagnostics> {
-    let (report, mut specs, mut places) = (Report::new(true), Vec::new(), BTreeMap::new());
+    load_reporting(paths, Report::new(true))
+}
+
+/// As [`load`], with no file but the sandbox's.
+pub fn load_in(sandbox: Sandbox, paths: &[PathBuf]) -> Result<Units, Diagnostics> {
+    load_reporting(paths, Report::new(true).confined(sandbox))
+}
+
+fn load_reporting(paths: &[PathBuf], report: Report) -> Result<Units, Diagnostics> {
+    let (mut specs, mut places) = (Vec::new(), BTreeMap::new());
     for path in paths {
         let Some(spec) = read(path, &report) else { continue };
         let place = *places.entry(spec.name.as_str().to_ascii_lowercase()).or_insert(specs.len());

@@ -50,6 +50,10 @@ pub(super) fn read(unit: &Unit, spec: &mut ServiceSpec, remarks: &mut Remarks) {
     ];
     refuse_combinations(&given, remarks);
 
+    for item in conflicts.iter().chain(&replaces).chain(&machine) {
+        doubt_name(item, remarks);
+    }
+
     if global.is_some() {
         spec.mode = Mode::Global;
     }
@@ -72,6 +76,11 @@ pub(super) fn read(unit: &Unit, spec: &mut ServiceSpec, remarks: &mut Remarks) {
     for Item { text, line } in items(unit, METADATA) {
         match unit.expand(text).split('=').collect::<Vec<_>>()[..] {
             [key, value] if !key.is_empty() && !value.is_empty() => {
+                let is_odd = |part: &str| part.trim_matches([' ', '"', '\'']) != part;
+                if is_odd(key) || is_odd(value) || value.contains(" #") {
+                    let problem = problem(format!("this asks for the label {key:?} = {value:?}"));
+                    remarks.warn(line, problem.help("write KEY=VALUE, with nothing around either"));
+                }
                 placement.metadata.entry(key.to_owned()).or_default().insert(value.to_owned());
             }
             _ if text.is_empty() => {}
@@ -97,8 +106,7 @@ fn items<'a>(unit: &Unit<'a>, spellings: &[&str]) -> Vec<Item<'a>> {
 /// For names and patterns, which hold no space.
 fn words<'a>(unit: &Unit<'a>, spellings: &[&str]) -> Vec<Item<'a>> {
     let words = |Item { text, line }: Item<'a>| {
-        // A backslash by itself is what continued the line.
-        text.split_whitespace().filter(|word| *word != "\\").map(move |text| Item { text, line })
+        text.split_whitespace().map(move |text| Item { text, line })
     };
     items(unit, spellings).into_iter().flat_map(words).collect()
 }
@@ -111,6 +119,16 @@ fn split(value: &str) -> impl Iterator<Item = &str> {
         is_list && c == ' ' && !quoted
     });
     parts.map(move |part| if is_list { part.trim_matches('"') } else { part })
+}
+
+/// Quotes, a comma or a comment would otherwise turn a rule off unseen.
+fn doubt_name(Item { text, line }: &Item, remarks: &mut Remarks) {
+    let is_foreign = |c: &char| !c.is_ascii_alphanumeric() && !r":-_.\@%*?[]^".contains(*c);
+    if let Some(foreign) = text.chars().find(is_foreign) {
+        let problem = problem(format!("`{text}` matches nothing, since no name has {foreign:?}"));
+        let help = "put spaces between names, and a comment on a line of its own";
+        remarks.warn(*line, problem.help(help));
+    }
 }
 
 fn is_true(Item { text, line }: &Item, remarks: &mut Remarks) -> bool {

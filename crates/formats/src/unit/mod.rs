@@ -7,6 +7,7 @@ mod extension;
 mod files;
 mod fleet;
 mod syntax;
+mod systemd;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +19,7 @@ use muster_model::{
     validate,
 };
 
-pub use self::files::{Units, is_unit, load};
+pub use self::files::{Units, is_unit, load, load_in};
 use crate::report::Problem;
 
 /// The first thing that is wrong with a unit.
@@ -65,7 +66,10 @@ fn build(name: &UnitName, file: UnitFile, lines: &[usize], remarks: &mut Remarks
     // A template is checked as one of its instances would be, and keeps no rule of theirs.
     let sample = name.is_template().then(|| format!("{}@1.{}", name.prefix(), name.suffix()));
     let sample = sample.and_then(|sample| sample.parse().ok());
-    let unit = Unit { name: sample.as_ref().unwrap_or(name), options: file.options(), lines };
+    let unfolded =
+        |it: &UnitOption| UnitOption { value: systemd::unfolded(&it.value), ..it.clone() };
+    let options: Vec<_> = file.options().iter().map(unfolded).collect();
+    let unit = Unit { name: sample.as_ref().unwrap_or(name), options: &options, lines };
     let mut spec = bare.clone();
     fleet::read(&unit, &mut spec, remarks);
     extension::read(&unit, &mut spec, remarks);
@@ -77,6 +81,7 @@ fn build(name: &UnitName, file: UnitFile, lines: &[usize], remarks: &mut Remarks
 
 struct Unit<'a> {
     name: &'a UnitName,
+    /// With their continued lines joined.
     options: &'a [UnitOption],
     lines: &'a [usize],
 }

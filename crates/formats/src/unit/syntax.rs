@@ -5,16 +5,19 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::unit::{UnitFile, UnitOption};
+use muster_model::{
+    suggest::nearest,
+    unit::{UnitFile, UnitOption},
+};
 
-use super::Remarks;
-use crate::report::problem;
+use super::{Remarks, systemd};
+use crate::{pasted, report::problem};
 
 /// fleet refuses a line of this length.
 const LINE_BYTES_LIMIT: usize = 2048;
 
 /// Sections whose misspelling systemd would pass over, or this reader.
-const SECTIONS: [&str; 13] = [
+const SECTIONS: [&str; 16] = [
     "Unit",
     "Install",
     "Service",
@@ -26,6 +29,9 @@ const SECTIONS: [&str; 13] = [
     "Swap",
     "Slice",
     "Scope",
+    "Target",
+    "Device",
+    "BusName",
     "X-Fleet",
     "X-Muster",
 ];
@@ -51,7 +57,10 @@ pub(super) fn parse(text: &str, remarks: &mut Remarks) -> Parsed {
         let message = format!("line too long (max {LINE_BYTES_LIMIT} bytes)");
         remarks.error(number, problem(message).help("break it, with a backslash at each break"));
     }
+    let remarked = remarks.0.len();
     let mut found = Reader { rest: &lines, number: 0, remarks }.options();
+    let is_explained = remarks.0.len() > remarked;
+    doubt_values(&found, remarks);
     let mut firsts = BTreeMap::new();
     for (line, option) in &found {
         firsts.entry(option.section.clone()).or_insert(*line);
@@ -59,7 +68,16 @@ pub(super) fn parse(text: &str, remarks: &mut Remarks) -> Parsed {
     found.sort_by_key(|(_, option)| firsts.get(&option.section).copied());
     let (lines, options): (Vec<_>, _) = found.into_iter().unzip();
     match UnitFile::new(options) {
-        Ok(file) => Parsed { file, lines },
+        Ok(file) => {
+            if !is_explained && let Some(line) = systemd::first_lost(text, &file.text()) {
+                let problem = problem(
+                    "as in fleet, this value ends at a comment, and systemd would read the stored \
+                     unit otherwise than this file",
+                );
+                remarks.warn(line, problem.help("move the comment out of the continued lines"));
+            }
+            Parsed { file, lines }
+        }
         Err(invalid) => {
             remarks.error(lines.get(invalid.index).copied(), invalid.to_string());
             Parsed::default()
@@ -67,7 +85,14 @@ pub(super) fn parse(text: &str, remarks: &mut Remarks) -> Parsed {
     }
 }
 
-fn is_comment(line: &str) -> bool {
+fn doubt_values(options: &[(usize, UnitOption)], remarks: &mut Remarks) {
+    for (line, option) in options.iter().filter(|(_, option)| option.name != "Description") {
+        let doubt = pasted::doubt(&option.name, false).or(pasted::doubt(&option.value, false));
+        doubt.into_iter().for_each(|doubt| remarks.warn(*line, doubt));
+    }
+}
+
+pub(super) fn is_comment(line: &str) -> bool {
     line.trim_start().starts_with(['#', ';'])
 }
 
@@ -122,10 +147,14 @@ impl<'a> Reader<'a> {
             let problem = problem(format!("there is text after the heading [{name}]"));
             self.remarks.error(self.number, problem.help("put it on a line of its own"));
         }
-        let meant = SECTIONS.iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
-        if let Some(meant) = meant.filter(|meant| **meant != name) {
-            let problem = problem(format!("the section [{name}] has no effect"));
-            self.remarks.warn(self.number, problem.help(format!("did you mean [{meant}]?")));
+        let is_extension = name.starts_with("X-") && nearest(name, SECTIONS).is_none();
+        if !SECTIONS.contains(&name) && !is_extension {
+            let mut problem = problem(format!("the section [{name}] has no effect"));
+            let extended = format!("X-{name}");
+            if let Some(meant) = nearest(name.trim(), SECTIONS).or(nearest(&extended, SECTIONS)) {
+                problem = problem.help(format!("did you mean [{meant}]?"));
+            }
+            self.remarks.warn(self.number, problem);
         }
         name
     }
@@ -157,8 +186,17 @@ impl<'a> Reader<'a> {
                 }
                 break;
             }
+            if !systemd::continues(line) {
+                let problem = problem("fleet continues this line, and systemd does not");
+                self.remarks.warn(self.number, problem.help("put that backslash in quotes"));
+            }
             self.skip_inner_comments();
             let Some(next) = self.next() else { break };
+            let heading = next.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+            if heading.is_some_and(|name| SECTIONS.contains(&name)) {
+                let problem = problem("this heading is part of the value before it");
+                self.remarks.warn(self.number, problem.help("take the backslash off that value"));
+            }
             value.push('\n');
             line = next;
         }

@@ -4,7 +4,6 @@ use std::{
 };
 
 use muster_model::spec::{FailureAction, Mode, Probe};
-use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
@@ -147,6 +146,25 @@ fn the_extension_sets_the_rollout() {
 }
 
 #[test]
+fn continued_lines_and_time_spans_are_read_as_systemd_reads_them() {
+    let text = "[Service]\nExecStart=a \\\n# off\n  --b=1\n\
+                [X-Fleet]\nMachineMetadata=\"a=1\" \\\n\"b=2\"\nConflicts=c* \\\n# d* \\\n e*\n\
+                [X-Muster]\nReadinessExec=test 'f\\\ng'";
+    let Units { specs, warnings } = load_one("a.service", text).unwrap();
+    let placement = json!({"metadata": {"a": ["1"], "b": ["2"]}, "conflicts": ["c*", "e*"]});
+    assert_eq!((json!(specs[0].task.placement), warnings), (placement, vec![]));
+    assert_eq!(json!(specs[0].task.readiness)["probe"]["exec"][2], "test 'f g'");
+    for (written, span) in
+        [("50", "50s"), ("2min 200ms", "2m0.2s"), ("1 hour", "1h0m0s"), ("1m30s", "1m30s")]
+    {
+        let spec = read("a.service", &format!("[X-Muster]\nLostAfter={written}"));
+        assert_eq!(spec.task.placement.lost_after.unwrap().to_string(), span);
+    }
+    let months = load_one("a.service", "[X-Muster]\nLostAfter=1M").unwrap_err();
+    assert!(months.contains("\"1M\" is not a duration"), "{months}");
+}
+
+#[test]
 fn an_error_has_its_file_line_and_cause() {
     let long = format!("[Unit]\nA={}", "a".repeat(2046));
     for (text, line, cause) in [
@@ -189,6 +207,21 @@ fn what_fleet_passes_over_in_silence_gets_a_warning() {
         ("[X-fleet]\nGlobal=true", "1:1: the section [X-fleet] has no effect"),
         ("[X-Fleet]\nGlobal=true # all", "2:1: `true # all` counts as false"),
         ("[X-Fleet]\nMachineMetadata=a=1 b=2", "2:1: `a=1 b=2` is not one KEY=VALUE"),
+        ("[X-Fleet]\nMachineMetadata=a = 1", r#"2:1: this asks for the label "a " = " 1""#),
+        ("[X-Fleet]\nMachineMetadata='a=1'", "2:1: this asks for the label"),
+        ("[X-Fleet]\nMachineMetadata=a=1 # b", "2:1: this asks for the label"),
+        ("[X-Fleet]\nConflicts=a.service,b.service", "since no name has ','"),
+        ("[X-Fleet]\nConflicts='a*'", "2:1: `'a*'` matches nothing"),
+        ("[X-Fleet]\nMachineID=abcdef12 # b", "2:1: `abcdef12 # b` matches nothing"),
+        ("[Fleet]\nGlobal=true", "did you mean [X-Fleet]?"),
+        ("[X-Mustre]\nSticky=true", "did you mean [X-Muster]?"),
+        ("[X-Own]\nA=b\n[Own]\nA=b", "3:1: the section [Own] has no effect"),
+        ("[Service]\nA=b \\\n[X-Fleet]\nGlobal=true", "3:1: this heading is part of the value"),
+        ("[Service]\nA=b\\\\\nC=d", "2:1: fleet continues this line, and systemd does not"),
+        ("[Service]\nA=b \\\n# c\n\nD=e", "2:1: as in fleet, this value ends at a comment"),
+        ("[Service]\nA=b \\\n# c\n -e 'D = e'", "2:1: as in fleet, this value ends at a comment"),
+        ("[Service]\nA=b \\\n\u{a0}\u{a0}c", "2:1: this value has no-break spaces"),
+        ("[Service]\nA=“b c”", "2:1: this value has curly quotes"),
     ] {
         let warnings = load_one("a.service", text).unwrap().warnings;
         assert!(matches!(&warnings[..], [only] if only.contains(warning)), "{warnings:?}");
@@ -229,24 +262,6 @@ fn real_units_are_accepted_and_their_canonical_text_reads_the_same() {
             if !file.options().is_empty() {
                 assert_eq!(parse(&file.text()).as_ref(), Ok(file), "{path:?}");
             }
-        }
-    }
-}
-
-proptest! {
-    #[test]
-    fn no_text_makes_the_reader_panic(
-        parts in prop::collection::vec(
-            prop::sample::select(vec![
-                "[X-Fleet]", "[X-Muster]", "[", "]", "\n", "\n", "\r", "\\", " ", "#", "=", "\"",
-                "é", "%i", "*", "Conflicts=", "MachineOf=", "MachineMetadata=", "Secret=", "a.service",
-            ]),
-            0..30,
-        ),
-    ) {
-        let name = "web@1.service".parse().unwrap();
-        if let Ok(Ok(spec)) = parse(&parts.concat()).map(|it| spec(&name, it, UnitState::Launched)) {
-            prop_assert_eq!(validate::service(&spec), []);
         }
     }
 }

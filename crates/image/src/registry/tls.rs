@@ -5,10 +5,12 @@
 
 use std::{
     fmt::Display,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use muster_model::encoding;
 use rustls::{
     ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
     client::{
@@ -39,8 +41,8 @@ pub fn tls_config(cert_dirs: &[PathBuf], verifies: bool) -> Result<ClientConfig,
                 Some("crt") => own.extend(certificates(&path)?),
                 Some("cert") => {
                     let file = path.with_extension("key");
-                    let key =
-                        PrivateKeyDer::from_pem_file(&file).map_err(|e| unusable(&file, e))?;
+                    let key = PrivateKeyDer::from_pem_slice(&pem(&file)?)
+                        .map_err(|e| unusable(&file, e))?;
                     identity = Some((certificates(&path)?, key));
                 }
                 _ => {}
@@ -66,10 +68,14 @@ pub fn tls_config(cert_dirs: &[PathBuf], verifies: bool) -> Result<ClientConfig,
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, ImageError> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    match CertificateDer::pem_slice_iter(&pem(path)?).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err(unusable(path, "it holds no certificate")),
         found => found.map_err(|error| unusable(path, error)),
     }
+}
+
+fn pem(path: &Path) -> Result<Vec<u8>, ImageError> {
+    Ok(encoding::lossy(&fs::read(path).map_err(|error| unusable(path, error))?).into())
 }
 
 fn unusable(path: &Path, cause: impl Display) -> ImageError {

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use muster_model::encoding;
 use pgp::{
     armor::Dearmor,
     errors::Error,
@@ -14,7 +15,8 @@ const BEGIN: &str = "-----BEGIN PGP ";
 
 /// Every packet starts with its highest bit set, and a text with a byte order mark is no packet.
 pub fn is_binary(file: &[u8]) -> bool {
-    file.first().is_some_and(|byte| byte & 0x80 != 0) && !file.starts_with("\u{feff}".as_bytes())
+    let is_marked = matches!(file, [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    file.first().is_some_and(|byte| byte & 0x80 != 0) && !is_marked
 }
 
 pub fn read(file: &[u8]) -> Result<Vec<Packet>, String> {
@@ -23,7 +25,7 @@ pub fn read(file: &[u8]) -> Result<Vec<Packet>, String> {
         binary.extend_from_slice(file);
     } else {
         // A block that was pasted from a page or a YAML file has blanks around its lines.
-        let text = String::from_utf8_lossy(file);
+        let text = encoding::lossy(file);
         let text: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
         for (start, _) in text.match_indices(BEGIN) {
             let block = text.as_bytes().get(start..).unwrap_or_default();

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::*;
 
-pub const EVERY_KEY: &str = "\
+const EVERY_KEY: &str = "\
 id: shop
 run_as: www-data
 launchables:
@@ -157,4 +157,16 @@ fn a_bad_manifest_is_refused_with_the_cause() {
     }
     let wide: Vec<u8> = "\u{feff}id: a".encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert!(is_manifest(&wide) && refusal(wide).contains("save the file as UTF-8"));
+}
+
+#[test]
+fn a_number_that_is_not_what_it_looks_like_gets_a_warning() {
+    for (written, port, warns) in
+        [("0100", 64, true), ("8.000", 8, true), ("080", 80, false), ("8_000", 8000, false)]
+    {
+        let Loaded { pod, warnings, .. } = loaded(&format!("id: a\nstatus_port: {written}"));
+        assert_eq!(pod.manifest.status.unwrap().port, port);
+        let said: Vec<_> = warnings.into_iter().map(|it| it.message).collect();
+        assert_eq!(said, warns.then(|| format!("as in P2, this counts as {port}")).as_slice());
+    }
 }

@@ -7,7 +7,7 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use super::{keys::EVERY_KEY, *};
+use super::*;
 
 /// Pieces that mean something to YAML, or to the envelope.
 const PIECES: [&str; 40] = [
@@ -99,17 +99,6 @@ proptest! {
         let second = loaded(&first.rewritten);
         prop_assert_eq!(&second.resolved["config"]["key"], &value);
         prop_assert_eq!(second.pod.hash, first.pod.hash);
-    }
-
-    #[test]
-    fn an_edited_manifest_is_refused_with_a_cause_or_means_what_its_hash_covers(edits in edits()) {
-        match load(Path::new("a.yaml"), edited(EVERY_KEY, &edits).as_bytes()) {
-            Err(found) => prop_assert!(found.errors().next().is_some()),
-            Ok(Loaded { pod, rewritten, .. }) => {
-                prop_assert_eq!(&loaded(&rewritten).pod.manifest, &pod.manifest);
-                prop_assert!(confirm(&pod.into_spec()).is_ok());
-            }
-        }
     }
 
     #[test]

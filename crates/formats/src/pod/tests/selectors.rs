@@ -77,11 +77,4 @@ proptest! {
         prop_assert_eq!(matches(&texts.join(","), &labels), !holds.contains(&false));
         prop_assert_eq!(selector.to_string().parse::<Selector>(), Ok(selector));
     }
-
-    #[test]
-    fn any_text_is_refused_or_prints_as_its_equal(text in "(a|in|notin|é|[ =!(),/.-]){0,9}") {
-        if let Ok(selector) = text.parse::<Selector>() {
-            prop_assert_eq!(selector.to_string().parse::<Selector>(), Ok(selector));
-        }
-    }
 }

@@ -40,6 +40,8 @@ impl<'a> Builder<'a> {
         if self.refuse_sharing("network_mode", node) {
             return NetworkMode::None;
         }
+        // In capitals it would be the name of a network that does not exist.
+        let name = &name.to_ascii_lowercase();
         if name == "host" {
             self.warn_of_power(node, "`network_mode: host`", "gives the task the host's network");
         }

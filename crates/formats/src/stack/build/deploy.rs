@@ -1,7 +1,7 @@
 //! How many tasks a service has, where they go, and when they are replaced.
 
 use muster_model::{
-    constraint::Constraint,
+    constraint::{Constraint, ConstraintKey},
     spec::{
         FailureAction, Mode, Placement, RestartCondition, RestartPolicy, UpdateConfig, UpdateOrder,
     },
@@ -128,6 +128,12 @@ impl<'a> Builder<'a> {
             self.report.defer(&node.place, problem);
             return None;
         }
-        self.report.parse(Some(node))
+        let constraint: Constraint = self.report.parse(Some(node))?;
+        let (roles, value) = (["manager", "worker"], constraint.value.to_lowercase());
+        if constraint.key == ConstraintKey::Role && !roles.contains(&value.as_str()) {
+            let problem = problem(format!("no node has the role {:?}", constraint.value));
+            self.report.warn(&node.place, problem.suggest(&value, roles));
+        }
+        Some(constraint)
     }
 }

@@ -129,7 +129,7 @@ impl<'a> Builder<'a> {
     }
 
     fn pull_policy(&self, service: &Node) -> Option<PullPolicy> {
-        if service.text("pull_policy") != Some("refresh") {
+        if !service.text("pull_policy").is_some_and(|it| it.eq_ignore_ascii_case("refresh")) {
             self.none_has_effect(
                 service,
                 &["pull_refresh_after"],
@@ -140,7 +140,7 @@ impl<'a> Builder<'a> {
         if let Some(period) = text.strip_prefix("every_") {
             return self.report.parse(Some(&node.with(period))).map(PullPolicy::Every);
         }
-        if text == "build" {
+        if text.eq_ignore_ascii_case("build") {
             self.no_effect("pull_policy: build", node, "a cluster does not build images");
         }
         let refresh = self.report.parse(service.at("pull_refresh_after")).unwrap_or_default();

@@ -28,7 +28,7 @@ pub(in crate::stack) fn mount(node: &Node, scope: Scope) -> Rewritten {
         Some(text) => expand(node, text, scope)?,
         None => node.clone(),
     };
-    if long.text("type") == Some("bind")
+    if long.text("type").is_some_and(|kind| kind.eq_ignore_ascii_case("bind"))
         && let Some((source, path)) = long.filled("source")
         && !path.starts_with('/')
         && !paths::is_windows(path)

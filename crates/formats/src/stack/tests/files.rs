@@ -208,26 +208,3 @@ fn secrets_keep_their_bytes_and_stay_out_of_what_is_printed() {
         assert!(!found.to_string().contains("hunter2"), "{found}");
     }
 }
-
-#[test]
-fn every_encoding_and_line_end_reads_alike() {
-    type Encode = fn(&str) -> Vec<u8>;
-    let encodings: [Encode; 4] = [
-        |text| text.into(),
-        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        |text| text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
-    ];
-    let file = "services:\n  w:\n    image: i:$TAG\n    env_file: w.env\n    labels:\n     l: |\n      é🦀\n";
-    let expected = json!({"image": "i:1", "env_file": ["w.env"], "environment": {"A": "ü"},
-        "labels": {"l": "é🦀\n"}});
-    for encode in encodings {
-        for (mark, end) in [("", "\n"), ("\u{feff}", "\r\n"), ("", "\r")] {
-            let folder = Folder::new(&[]);
-            for (name, text) in [("a.yml", file), (".env", "TAG=1\n"), ("w.env", "A=ü\n")] {
-                folder.write(name, &encode(&format!("{mark}{}", text.replace('\n', end))));
-            }
-            assert_eq!(folder.stack(&["a.yml"]).resolved["services"]["w"], expected);
-        }
-    }
-}

@@ -5,7 +5,7 @@ mod corpus;
 mod every_key;
 mod files;
 mod mapping;
-mod properties;
+mod saved;
 
 use std::fs;
 

@@ -24,6 +24,9 @@ fn keys_are_read_however_they_were_saved_and_a_wrong_file_is_named_for_what_it_i
     ] {
         assert_eq!(Keyring::read(text.as_bytes()).as_ref(), Ok(&all), "{text}");
     }
+    let wide: Vec<_> =
+        format!("\u{feff}{mixed}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(Keyring::read(&wide).as_ref(), Ok(&all));
     assert_eq!(Keyring::read(armored.as_bytes()), Ok(desk.keyring("")));
     let bare = minisign.lines().nth(1).unwrap();
     assert_eq!(Keyring::read(bare.as_bytes()), Keyring::read(minisign.as_bytes()));
