@@ -1,12 +1,15 @@
 //! An image as its configuration describes it.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use muster_model::{
     Labels,
     image::{Digest, ImageName, Platform},
     quantity::Bytes,
-    spec::{HealthSpec, HealthTest, Signal},
+    spec::{HealthSpec, HealthTest, Protocol, Signal},
     time::{Span, Timestamp},
 };
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -14,12 +17,12 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use crate::{
     ErrorKind, ImageError, hash,
     layer::LayerId,
-    manifest::{PlatformFields, from_json},
+    manifest::{PlatformFields, from_configuration},
     platform,
 };
 
-/// What overlayfs can stack.
-const LAYERS_MAX: usize = 500;
+/// What overlayfs can stack, less the one that the runtime puts on top.
+const LAYERS_MAX: usize = 499;
 
 /// An image that is ready to mount. The store does not remove it while anyone holds its `Arc`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +43,7 @@ pub struct ImageConfig {
     pub working_dir: Option<String>,
     pub stop_signal: Option<Signal>,
     pub volumes: Vec<String>,
+    pub exposed_ports: BTreeSet<(u16, Protocol)>,
     pub health: HealthSpec,
     /// What runs a health check in shell form: `/bin/sh -c` unless the image names another.
     pub shell: Vec<String>,
@@ -70,15 +74,20 @@ pub struct Blueprint {
 
 impl Blueprint {
     pub fn parse(json: Vec<u8>) -> Result<Self, ImageError> {
-        let file: ConfigFile = from_json("the image's configuration", &json)?;
-        let platform = file.platform.platform().unwrap_or_else(Platform::native);
+        let file: ConfigFile = from_configuration(&json)?;
+        let platform = from_configuration::<PlatformFields>(&json)?.platform();
+        let platform = platform.unwrap_or_else(Platform::native);
         let diff_ids = file.rootfs.diff_ids.unwrap_or_default();
         if platform.os != "linux" {
             return Err(ErrorKind::Unsupported.because(format!("it is built for {platform}")));
         }
+        if let Some(kind) = file.rootfs.kind.filter(|kind| !["", "layers"].contains(&&**kind)) {
+            return Err(ErrorKind::Unsupported
+                .because(format!("its root file system is of the unknown type {kind:?}")));
+        }
         if diff_ids.len() > LAYERS_MAX {
             return Err(ErrorKind::Unsupported
-                .because(format!("it has more than the {LAYERS_MAX} layers that Linux can stack"))
+                .because(format!("it has more than the {LAYERS_MAX} layers that a task can have"))
                 .fix("build it in fewer steps"));
         }
         Ok(Self {
@@ -107,8 +116,6 @@ impl Blueprint {
 // Go writes `null` for whatever is empty, so every field is optional.
 #[derive(Deserialize)]
 struct ConfigFile {
-    #[serde(flatten)]
-    platform: PlatformFields,
     created: Option<String>,
     config: Option<RunFields>,
     rootfs: RootFs,
@@ -116,6 +123,8 @@ struct ConfigFile {
 
 #[derive(Deserialize)]
 struct RootFs {
+    #[serde(rename = "type")]
+    kind: Option<String>,
     diff_ids: Option<Vec<Digest>>,
 }
 
@@ -129,6 +138,7 @@ struct RunFields {
     working_dir: Option<String>,
     stop_signal: Option<String>,
     volumes: Option<BTreeMap<String, IgnoredAny>>,
+    exposed_ports: Option<BTreeMap<String, IgnoredAny>>,
     healthcheck: Option<HealthFields>,
     shell: Option<Words>,
     labels: Option<Labels>,
@@ -168,7 +178,7 @@ impl From<RunFields> for ImageConfig {
             let warn = |error: &_| tracing::warn!("an image's stop signal is ignored: {error}");
             name.parse::<Signal>().inspect_err(warn).ok()
         };
-        let shell = words(fields.shell);
+        let (shell, exposed) = (words(fields.shell), fields.exposed_ports.unwrap_or_default());
         Self {
             entrypoint: words(fields.entrypoint),
             command: words(fields.cmd),
@@ -177,11 +187,19 @@ impl From<RunFields> for ImageConfig {
             working_dir: text(fields.working_dir),
             stop_signal: text(fields.stop_signal).and_then(signal),
             volumes: fields.volumes.unwrap_or_default().into_keys().collect(),
+            exposed_ports: exposed.keys().filter_map(|text| port(text)).collect(),
             health: fields.healthcheck.unwrap_or_default().into(),
             shell: if shell.is_empty() { vec!["/bin/sh".into(), "-c".into()] } else { shell },
             labels: fields.labels.unwrap_or_default(),
         }
     }
+}
+
+/// `80` or `53/udp`.
+fn port(text: &str) -> Option<(u16, Protocol)> {
+    let (number, name) = text.split_once('/').unwrap_or((text, "tcp"));
+    let mut protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter();
+    Some((number.parse().ok()?, protocols.find(|it| name.eq_ignore_ascii_case(&it.to_string()))?))
 }
 
 impl From<HealthFields> for HealthSpec {
@@ -227,6 +245,7 @@ mod tests {
             "Entrypoint": "/init", "Cmd": ["a", "b"], "Env": ["A=b=c"], "User": "1:2",
             "WorkingDir": "/w", "StopSignal": "SIGQUIT", "Volumes": {"/data": {}},
             "Shell": ["bash", "-c"], "Labels": {"k": "v"},
+            "ExposedPorts": {"80": {}, "53/udp": {}, "http": {}},
             "Healthcheck": {"Test": ["CMD-SHELL", "true"], "Interval": 5_000_000, "Timeout": 0, "Retries": 2},
         }));
         let expected = ImageConfig {
@@ -237,6 +256,7 @@ mod tests {
             working_dir: Some("/w".into()),
             stop_signal: Signal::from_number(3),
             volumes: vec!["/data".into()],
+            exposed_ports: [(80, Protocol::Tcp), (53, Protocol::Udp)].into(),
             health: HealthSpec {
                 test: Some(HealthTest::Shell("true".into())),
                 interval: Some(Span::from_millis(5)),
@@ -247,6 +267,21 @@ mod tests {
             labels: [("k".into(), "v".into())].into(),
         };
         assert_eq!(read, expected);
+    }
+
+    #[test]
+    fn keys_count_in_any_case_as_they_do_for_docker() {
+        let check = json!({"test": ["NONE"]});
+        let read = config(json!({"user": "app", "CMD": ["a"], "HealthCheck": check}));
+        assert_eq!((read.user.as_deref(), &read.command[..]), (Some("app"), &["a".to_owned()][..]));
+        assert_eq!(read.health.test, Some(HealthTest::Disabled));
+    }
+
+    #[test]
+    fn a_root_that_is_not_made_of_layers_is_refused() {
+        let file = json!({"os": "linux", "rootfs": {"type": "blocks"}});
+        let error = Blueprint::parse(file.to_string().into()).err().unwrap();
+        assert!(error.to_string().contains("unknown type \"blocks\""), "{error}");
     }
 
     #[test]

@@ -113,8 +113,7 @@ fn oci_list(spool: &Spool) -> Result<Vec<Listed>, ImageError> {
     let Document::Index(entries) = manifest::parse(&spool.read("index.json".as_ref())?)? else {
         return Err(ErrorKind::Corrupt.because("index.json is not an index"));
     };
-    let images = entries.iter().filter(|entry| !entry.is_attestation());
-    images.map(|entry| oci_image(spool, entry)).collect()
+    entries.iter().map(|entry| oci_image(spool, entry)).collect()
 }
 
 fn oci_image(spool: &Spool, entry: &Descriptor) -> Result<Listed, ImageError> {
@@ -138,8 +137,7 @@ fn oci_image(spool: &Spool, entry: &Descriptor) -> Result<Listed, ImageError> {
             }
             Document::Index(mut entries) => {
                 // An index lists every platform, also when only one was saved.
-                entries
-                    .retain(|e| !e.is_attestation() && spool.members.contains_key(&blob_path(e)));
+                entries.retain(|e| spool.members.contains_key(&blob_path(e)));
                 path = blob_path(match &entries[..] {
                     [only] => only,
                     _ => manifest::choose(&entries, &Platform::native())?,

@@ -1,9 +1,10 @@
 //! Reads manifests and indexes, which have the same shape in Docker's format and in OCI's.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
 use muster_model::image::{Digest, Platform};
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use crate::{ErrorKind, ImageError, platform};
 
@@ -19,6 +20,7 @@ pub const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 
 pub enum Document {
+    /// Only the entries that may lead to an image.
     Index(Vec<Descriptor>),
     Image(Box<Manifest>),
 }
@@ -57,16 +59,20 @@ impl Descriptor {
     pub fn platform(&self) -> Option<Platform> {
         self.platform.as_ref()?.platform()
     }
-
-    /// Build tools list signatures and provenance among an index's images.
-    pub fn is_attestation(&self) -> bool {
-        self.platform().is_some_and(|platform| platform.os == "unknown")
-    }
 }
 
 pub fn from_json<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, ImageError> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| ErrorKind::Corrupt.because(format!("{what} cannot be read: {error}")))
+    serde_json::from_slice(bytes).map_err(|error| unreadable(what, error))
+}
+
+/// By Go's rules, as Docker reads it: people write these by hand, with keys such as `user`.
+pub fn from_configuration<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ImageError> {
+    muster_docker::json::decode(bytes)
+        .map_err(|error| unreadable("the image's configuration", error))
+}
+
+fn unreadable(what: &str, cause: impl Display) -> ImageError {
+    ErrorKind::Corrupt.because(format!("{what} cannot be read: {cause}"))
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Document, ImageError> {
@@ -74,7 +80,7 @@ pub fn parse(bytes: &[u8]) -> Result<Document, ImageError> {
     #[serde(rename_all = "camelCase")]
     struct Fields {
         schema_version: Option<u32>,
-        manifests: Option<Vec<Descriptor>>,
+        manifests: Option<Vec<Value>>,
         config: Option<Descriptor>,
         layers: Option<Vec<Descriptor>>,
     }
@@ -86,14 +92,14 @@ pub fn parse(bytes: &[u8]) -> Result<Document, ImageError> {
             .fix("push it again with a current tool"));
     }
     match (fields.manifests, fields.config) {
-        (Some(manifests), None) => Ok(Document::Index(manifests)),
+        (Some(entries), None) => {
+            let images = entries.iter().filter(|entry| leads_to_an_image(entry));
+            let read = images.map(Descriptor::deserialize).collect::<Result<_, _>>();
+            read.map(Document::Index).map_err(|error| unreadable("the index", error))
+        }
         (None, Some(config)) => {
             let layers = fields.layers.unwrap_or_default();
-            let config_kind = config.media_type.as_ref().filter(|kind| {
-                !["image.config.v1+json", "container.image.v1+json", "octet-stream"]
-                    .iter()
-                    .any(|known| kind.ends_with(known))
-            });
+            let config_kind = config.media_type.as_ref().filter(|kind| !is_configuration(kind));
             let mut layer_kinds = layers.iter().filter_map(|layer| layer.media_type.as_ref());
             match config_kind.or(layer_kinds.find(|kind| kind.ends_with("+encrypted"))) {
                 Some(kind) => Err(ErrorKind::Unsupported
@@ -107,6 +113,22 @@ pub fn parse(bytes: &[u8]) -> Result<Document, ImageError> {
     }
 }
 
+/// An index may list anything beside its images: signatures, provenance, and kinds of content and
+/// of digest that came after this reader.
+fn leads_to_an_image(entry: &Value) -> bool {
+    let text = |key: &str| entry[key].as_str().filter(|text| !text.is_empty());
+    let algorithm = text("digest").and_then(|digest| Some(digest.split_once(':')?.0));
+    text("mediaType").is_none_or(|kind| MEDIA_TYPES.split(", ").any(|known| known == kind))
+        && text("artifactType").is_none_or(is_configuration)
+        && algorithm.is_none_or(|name| ["sha256", "sha512"].contains(&name))
+        && entry["platform"]["os"] != "unknown"
+}
+
+fn is_configuration(media_type: &str) -> bool {
+    let known = ["image.config.v1+json", "container.image.v1+json", "octet-stream"];
+    known.iter().any(|known| media_type.ends_with(known))
+}
+
 /// The entry that fits best, and the first of equals. One that names no platform is the last resort.
 pub fn choose<'a>(
     entries: &'a [Descriptor],
@@ -118,8 +140,8 @@ pub fn choose<'a>(
     };
     let fitting = entries.iter().rev().filter(|entry| fit(entry).is_some());
     fitting.max_by_key(|entry| fit(entry)).ok_or_else(|| {
-        let images = entries.iter().filter(|entry| !entry.is_attestation());
-        let offered: Vec<_> = images.filter_map(|e| Some(e.platform()?.to_string())).collect();
+        let offered: Vec<_> =
+            entries.iter().filter_map(|e| Some(e.platform()?.to_string())).collect();
         ErrorKind::Unsupported
             .because(format!("it has nothing for {wanted}, only for [{}]", offered.join(", ")))
     })

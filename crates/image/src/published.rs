@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::{
     ImageError, ImageStore,
-    manifest::{self, Document, PlatformFields, from_json},
+    manifest::{self, Document, PlatformFields, from_configuration, from_json},
 };
 
 /// The manifest or index that a name leads to.
@@ -39,13 +39,12 @@ impl ImageStore {
             let (digest, json) = repository.manifest(Some(&digest)).await?;
             let (unnamed_type, platforms) = match manifest::parse(&json)? {
                 Document::Index(entries) => {
-                    let images = entries.iter().filter(|entry| !entry.is_attestation());
-                    let platforms = images.filter_map(|entry| entry.platform());
+                    let platforms = entries.iter().filter_map(|entry| entry.platform());
                     ("application/vnd.oci.image.index.v1+json", platforms.collect())
                 }
                 Document::Image(manifest) => {
                     let config = repository.config(&manifest.config).await?;
-                    let fields: PlatformFields = from_json("the image's configuration", &config)?;
+                    let fields: PlatformFields = from_configuration(&config)?;
                     (
                         "application/vnd.oci.image.manifest.v1+json",
                         Vec::from_iter(fields.platform()),

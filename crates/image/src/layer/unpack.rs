@@ -44,6 +44,7 @@ struct Layer {
     stack: Vec<PathBuf>,
     /// Set last, because each new entry changes its directory's time.
     dir_times: BTreeMap<PathBuf, Timespec>,
+    whiteouts: Vec<PathBuf>,
     bytes: u64,
 }
 
@@ -53,7 +54,8 @@ impl Layer {
         std::fs::create_dir(path)?;
         stack.push(path.to_owned());
         let root = File::open(path)?.into();
-        let mut layer = Self { root, stack, dir_times: BTreeMap::new(), bytes: 0 };
+        let (dir_times, whiteouts) = Default::default();
+        let mut layer = Self { root, stack, dir_times, whiteouts, bytes: 0 };
         layer.directory(Path::new(""), &inherited)?;
         Ok(layer)
     }
@@ -70,7 +72,10 @@ impl Layer {
         match (name.strip_prefix(b".wh."), member.kind) {
             (Some(b".wh..opq"), _) => self.hide_all_in(parent),
             (Some(b"" | b"." | b".."), _) => Err(invalid("this whiteout names no file")),
-            (Some(hidden), _) => self.hide(&parent.join(OsStr::from_bytes(hidden))),
+            (Some(hidden), _) => {
+                let hidden = parent.join(OsStr::from_bytes(hidden));
+                self.hide(&hidden).map(|()| self.whiteouts.push(hidden))
+            }
             (None, EntryType::Directory) => self.directory(&path, &member.attributes),
             (None, _) if name.is_empty() => Err(invalid("the root must be a directory")),
             (None, EntryType::Link) => self.hard_link(&path, &confine(&member.link)?),
@@ -176,6 +181,12 @@ impl Layer {
     }
 
     fn finish(self) -> io::Result<u64> {
+        // Overlayfs lists the whiteouts of a directory that it merges with no other.
+        for path in &self.whiteouts {
+            if stack::is_idle_whiteout(&self.stack, path) {
+                clear(&self.place(path)?)?;
+            }
+        }
         for (path, time) in &self.dir_times {
             // A later member may have replaced the directory, or one above it.
             if let Ok(place) = self.place(path)

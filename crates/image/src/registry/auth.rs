@@ -53,19 +53,22 @@ pub fn answer(
             .because(format!("its token service {url} would get the login unencrypted"))
             .fix("serve it over TLS, or name the registry with --insecure-registry"));
     }
-    let mut form = vec![("scope", format!("repository:{repository}:pull"))];
+    let own = format!("repository:{repository}:pull");
+    let scope = challenge.get("scope").filter(|scope| !scope.is_empty()).unwrap_or(&own);
     // A login is checked without asking for access to anything.
-    form.retain(|_| !repository.is_empty());
-    if let Some(scope) = challenge.get("scope").filter(|scope| !scope.is_empty()) {
-        form = scope.split(' ').map(|scope| ("scope", scope.to_owned())).collect();
-    }
-    form.extend(challenge.get("service").map(|service| ("service", service.clone())));
+    let scope = Some(scope).filter(|_| !repository.is_empty());
+    let service = challenge.get("service").map(|service| ("service", service.clone()));
     if let Some(RegistryLogin::IdentityToken(token)) = login {
+        // OAuth takes all scopes in one field, where a query has a field for each.
+        let mut form = Vec::from_iter(scope.map(|all| ("scope", all.clone())));
+        form.extend(service);
         form.push(("grant_type", "refresh_token".to_owned()));
         form.push(("refresh_token", text(token)));
         form.push(("client_id", "muster".to_owned()));
         return Ok(Answer::Exchange { url, form });
     }
+    let scopes = scope.into_iter().flat_map(|all| all.split(' '));
+    let form = scopes.map(|scope| ("scope", scope.to_owned())).chain(service);
     url.query_pairs_mut().extend_pairs(form);
     Ok(Answer::Fetch { url, authorization: password })
 }
@@ -160,6 +163,18 @@ mod tests {
             let url = format!("https://t.example/?{query}").parse().unwrap();
             let expected = Answer::Fetch { url, authorization: None };
             assert_eq!(answer(challenge, None, "app", true), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn an_exchange_has_one_field_of_scopes_and_a_check_of_a_login_has_none() {
+        let login = RegistryLogin::IdentityToken(b"t".to_vec().into());
+        let challenge = r#"Bearer realm="https://t.example",scope="a b""#;
+        for (repository, expected) in [("app", &["a b"][..]), ("", &[])] {
+            let answer = answer(challenge, Some(&login), repository, true);
+            let Ok(Answer::Exchange { form, .. }) = answer else { panic!("{answer:?}") };
+            let scopes = form.iter().filter(|(key, _)| *key == "scope");
+            assert_eq!(Vec::from_iter(scopes.map(|(_, value)| value.as_str())), expected);
         }
     }
 

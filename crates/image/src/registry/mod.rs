@@ -29,7 +29,10 @@ use self::{
     download::Download,
     source::{Ask, Source, read_body},
 };
-use crate::{ErrorKind, ImageError, hash, manifest::Descriptor};
+use crate::{
+    ErrorKind, ImageError, hash,
+    manifest::{self, Descriptor},
+};
 
 /// One lookup's or pull's way to a repository. Its connections and tokens end with it.
 pub struct Repository {
@@ -148,7 +151,14 @@ async fn document_at(
     let expected = digest.cloned().or_else(|| stated_digest(&response));
     let body = read_body(response).await?;
     match expected {
-        Some(digest) => hash::verify(&body, &digest).map(|()| (digest, body)),
+        Some(digest) => match hash::verify(&body, &digest) {
+            Ok(()) => Ok((digest, body)),
+            // The digest of a signed manifest of schema 1 is not that of its bytes.
+            Err(altered) => Err(manifest::parse(&body)
+                .err()
+                .filter(|error| error.kind() == ErrorKind::Unsupported)
+                .unwrap_or(altered)),
+        },
         None if body.trim_ascii_start().starts_with(b"{") => Ok((hash::sha256(&body), body)),
         None => Err(ErrorKind::Unreachable.because("what answers there is not a registry")),
     }

@@ -94,23 +94,36 @@ impl Source {
         self.check(self.send(ask).await?).await
     }
 
-    /// The response, after logging in if the registry asks for that, as it does when a token expires.
+    /// The response. A registry may redirect to another, which is asked for a guest's token.
     pub async fn send(&self, ask: &Ask) -> Result<Response, ImageError> {
+        let (url, response) = self.send_logged_in(ask).await?;
+        if response.status() == StatusCode::UNAUTHORIZED
+            && response.url().origin() != url.origin()
+            && let Ok(token) = self.log_in(&response, None).await
+        {
+            return self.follow(ask, response.url(), Some(&token)).await;
+        }
+        Ok(response)
+    }
+
+    /// Logs in if the registry asks for that, as it does when a token expires. Gives the first URL too.
+    async fn send_logged_in(&self, ask: &Ask) -> Result<(Url, Response), ImageError> {
         let used = self.authorization.lock().await.clone();
         let (url, response) = self.reach(ask, used.as_ref()).await?;
         if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != url.origin()
         {
-            return Ok(response);
+            return Ok((url, response));
         }
         let renewed = {
             let mut current = self.authorization.lock().await;
             // Otherwise another layer's request has just renewed it.
             if *current == used {
-                *current = Some(self.log_in(&response).await?);
+                *current = Some(self.log_in(&response, self.login.as_ref()).await?);
             }
             current.clone()
         };
-        self.follow(ask, &url, renewed.as_ref()).await
+        let response = self.follow(ask, &url, renewed.as_ref()).await?;
+        Ok((url, response))
     }
 
     /// Tries each scheme that the endpoint may speak, until one has answered.
@@ -191,11 +204,15 @@ impl Source {
         self.endpoint.trust == Trust::Verified && url.scheme() == "https"
     }
 
-    async fn log_in(&self, demand: &Response) -> Result<HeaderValue, ImageError> {
+    async fn log_in(
+        &self,
+        demand: &Response,
+        login: Option<&RegistryLogin>,
+    ) -> Result<HeaderValue, ImageError> {
         let challenges = demand.headers().get_all(WWW_AUTHENTICATE);
         let challenges: Vec<_> =
             challenges.iter().filter_map(|value| value.to_str().ok()).collect();
-        let (login, needs_tls) = (self.login.as_ref(), self.needs_tls(demand.url()));
+        let needs_tls = self.needs_tls(demand.url());
         let reply =
             match auth::answer(&challenges.join(","), login, &self.name.repository, needs_tls)? {
                 Answer::Header(header) => return Ok(header),

@@ -68,6 +68,28 @@ async fn an_index_gives_each_platform_its_own_image() {
 }
 
 #[tokio::test]
+async fn what_an_index_lists_beside_its_images_is_passed_over() {
+    let (mock, mut archive) = (Mock::start(), Blobs::default());
+    let entries = |blobs: &mut Blobs| {
+        let [mut note, mut signature, mut later] = [(); 3].map(|()| blobs.add(b"no image"));
+        note["mediaType"] = json!("application/xml");
+        signature["artifactType"] = json!("application/vnd.example.signature");
+        later["digest"] = json!(format!("blake3:{}", "0".repeat(64)));
+        let mut image = blobs.image(&[layer("a")]);
+        image["mediaType"] = json!("application/vnd.docker.distribution.manifest.v2+json");
+        image["artifactType"] = json!("application/vnd.docker.container.image.v1+json");
+        [note, signature, later, image]
+    };
+    let name = mock.publish("1", |blobs| {
+        let index = json!({"schemaVersion": 2, "manifests": entries(blobs)});
+        blobs.add(index.to_string().as_bytes())
+    });
+    assert_eq!(contents(&Node::new().pull(&name).await.unwrap()), ["a"]);
+    let listed = entries(&mut archive);
+    assert_eq!(Node::new().store.load(&archive.archive(&listed).end()[..]).unwrap().len(), 1);
+}
+
+#[tokio::test]
 async fn a_pin_outlasts_a_moved_tag_and_a_held_tag_is_not_asked_about() {
     let (mock, node) = (Mock::start(), Node::new());
     let name = mock.push("1", &[layer("old")]);
@@ -156,4 +178,9 @@ async fn what_is_no_runnable_image_is_refused_by_name() {
     let windows = config(&"windows/amd64".parse().unwrap(), &[]);
     let name = mock.publish("1", |blobs| blobs.manifest(&windows, &[]));
     assert_fails(node.pull(&name).await, ErrorKind::Unsupported, &["windows/amd64"]);
+    mock.intercept(|_, _| {
+        let signed = r#"{"schemaVersion": 1, "signatures": []}"#;
+        Reply::new(200, signed).header("Docker-Content-Digest", digest(b"its payload"))
+    });
+    assert_fails(node.pull(&name).await, ErrorKind::Unsupported, &["schema 1"]);
 }

@@ -111,6 +111,25 @@ async fn a_redirect_never_takes_the_login_along() {
 }
 
 #[tokio::test]
+async fn a_registry_that_redirects_to_another_is_followed_there_as_a_guest() {
+    let [front, back, tokens] = [(); 3].map(|()| Mock::start());
+    back.push("1", &[layer("a")]);
+    let away = back.host();
+    demand_password(&front, move |target, _| {
+        Reply::new(307, "").header("Location", format!("http://{away}{target}"))
+    });
+    tokens.intercept(|_, _| Reply::new(200, r#"{"token": "guest"}"#));
+    let challenge = format!("Bearer realm=http://{}/token", tokens.host());
+    back.intercept(move |request, reply| match request.header("authorization") {
+        "Bearer guest" => reply,
+        _ => Reply::new(401, "").header("WWW-Authenticate", &challenge),
+    });
+    assert_eq!(pull_as_ann(&Node::new(), &front.name("1")).await, ["a"]);
+    assert!(back.requests("").iter().all(|request| request.header("authorization") != BASIC));
+    assert!(!saw_a_login(&tokens));
+}
+
+#[tokio::test]
 async fn mirrors_come_first_and_the_registry_makes_up_for_them() {
     let [mock, broken, mirror] = [(); 3].map(|()| Mock::start());
     let urls =

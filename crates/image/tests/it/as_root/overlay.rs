@@ -49,6 +49,16 @@ fn whiteouts_hide_what_lies_below_and_nothing_of_their_own_layer() {
 }
 
 #[test]
+fn a_whiteout_with_nothing_to_hide_is_not_listed() {
+    in_host(&[], async || {
+        let base = Tar::new().file("a/old", "").file("b/c/old", "");
+        let changes = "a/.wh.old a/.wh..wh..opq b/.wh..wh..opq b/c/.wh.old new/.wh.never";
+        let top = changes.split(' ').fold(Tar::new(), |tar, name| tar.file(name, ""));
+        assert_eq!(mount(&Node::new(), vec![base, top], "%n").join(" "), ". ./a ./b ./b/c ./new");
+    });
+}
+
+#[test]
 fn files_keep_their_owners_modes_times_links_and_attributes() {
     in_host(&[], async || {
         // CAP_DAC_OVERRIDE and CAP_FOWNER, whose mask is the byte of a newline.
