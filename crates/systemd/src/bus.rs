@@ -1,7 +1,8 @@
 //! The connection to systemd, which is made anew whenever the bus or systemd restarts.
 //!
 //! Invariant: each property of a watched unit is systemd's newest word on it. Signals are always
-//! being read, and only those that systemd itself sent are believed.
+//! being read, and only those that systemd itself sent are believed. It sends none for what a
+//! reload changes, such as `LoadState`, which is therefore as old as the last refresh.
 
 use std::{
     collections::HashMap,

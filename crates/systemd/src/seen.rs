@@ -177,6 +177,12 @@ impl Seen {
         matches!(self.active.as_str(), "inactive" | "failed")
     }
 
+    /// On its way there, a service is for a moment `failed` or `inactive`, which newer releases of
+    /// systemd mark with a sub-state such as `failed-before-auto-restart`.
+    pub fn awaits_restart(&self) -> bool {
+        self.sub.contains("auto-restart")
+    }
+
     /// Whether it has no process whose exit would end it, and has not failed.
     pub fn ends_only_when_stopped(&self) -> bool {
         (self.kind.is_none() || self.remains) && ["", "success"].contains(&self.result.as_str())

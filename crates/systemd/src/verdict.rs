@@ -42,7 +42,9 @@ impl Report {
             sub: seen.sub.clone(),
             hash,
             restarts: seen.restarts,
-            failed: matches!(health, Health::Failed(_)) && seen.active != "activating",
+            failed: matches!(health, Health::Failed(_))
+                && seen.active != "activating"
+                && !seen.awaits_restart(),
         };
         Self { status, pid: Some(seen.pid).filter(|pid| *pid != 0), health }
     }
@@ -57,7 +59,7 @@ fn judge(seen: &Seen, target: UnitState) -> Health {
         _ if target != UnitState::Launched && seen.has_our_job() => unsettled("it is stopping"),
         _ if target != UnitState::Launched => Health::Content,
         _ if seen.is_up() => Health::Up { run: seen.run },
-        ("activating", _) if seen.sub.starts_with("auto-restart") => {
+        _ if seen.awaits_restart() => {
             Health::Failed(format!("{}, and systemd starts it again", ending(seen)))
         }
         ("activating", _) => unsettled("it is starting"),
@@ -159,6 +161,18 @@ mod tests {
         seen.finish_job(6, "dependency");
         seen.await_job(6);
         assert_eq!(words(&seen), "Failed(\"a unit that it requires did not start\")");
+    }
+
+    #[test]
+    fn a_unit_that_is_down_on_its_way_to_a_restart_has_not_failed_for_good() {
+        for (active, sub) in
+            [("failed", "failed-before-auto-restart"), ("inactive", "dead-before-auto-restart")]
+        {
+            let mut seen = running("simple");
+            seen.update(state(active, sub, 0));
+            let report = Report::new(&seen, UnitState::Launched, UnitHash::of(b""));
+            assert!(!report.status.failed && words(&seen).contains("starts it again"), "{sub}");
+        }
     }
 
     #[test]
