@@ -2,8 +2,8 @@
 
 use std::{
     fs,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
+    os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
+    path::{Path, PathBuf},
 };
 
 use rustix::{
@@ -123,6 +123,22 @@ pub(crate) fn ensure_directories(layout: &Layout) -> Result<()> {
     }
     [layout.tasks(), layout.live_tasks(), layout.volumes()].iter().try_for_each(|dir| make(dir))?;
     ensure_skeleton(&layout.skeleton()).doing("create the containers' top layer")
+}
+
+/// Gives `/etc` the owner and mode that it has in the image, which the skeleton's would hide.
+/// `layers` are lowest first, and end with the skeleton.
+pub(crate) fn uncover_etc(layers: &[PathBuf], upper: &Path) -> std::io::Result<()> {
+    let mut found = layers.iter().rev().skip(1).map(|layer| layer.join("etc").symlink_metadata());
+    let Some(own) = found.find_map(|found| found.ok()).filter(|own| own.is_dir()) else {
+        return Ok(());
+    };
+    if (own.uid(), own.gid(), own.mode() & 0o7777) == (0, 0, 0o755) {
+        return Ok(());
+    }
+    let etc = upper.join("etc");
+    fs::create_dir(&etc)?;
+    chown(&etc, Some(own.uid()), Some(own.gid()))?;
+    fs::set_permissions(&etc, own.permissions())
 }
 
 /// As the top layer, it spares each start from creating these, and an image from making them links.

@@ -108,6 +108,7 @@ impl Provisioner {
             [paths.upper(), paths.work()]
                 .iter()
                 .try_for_each(|dir| remove_tree(dir).and_then(|()| create_public_dir(dir)))?;
+            host::uncover_etc(&container.layers, &paths.upper()).doing("set up the task's /etc")?;
         }
         let devices = blueprint.container.as_ref().map(|container| container.devices.as_slice());
         let rules = devices.and_then(|nodes| device_rules(&launch.spec.container, nodes));

@@ -50,7 +50,8 @@ fn loaded_images_are_layered_listed_and_pruned() {
     let lower = Image::busybox("localhost:5000/app:1")
         .file("/a/gone", 0o644, "")
         .file("/a/kept", 0o644, "");
-    let lower = lower.file("/b/hidden", 0o644, "").layer();
+    let lower = lower.file("/b/hidden", 0o644, "");
+    let lower = lower.folder("/etc", 0o775).owner("/etc", 1000, 50).layer();
     let upper =
         lower.file("/a/.wh.gone", 0, "").file("/b/.wh..wh..opq", 0, "").file("/b/new", 0o644, "");
     let id = upper.save(machine.host.dir().join("app.tar"));
@@ -65,6 +66,8 @@ fn loaded_images_are_layered_listed_and_pruned() {
     machine.deploy("services: {app: {<<: *idle, image: 'localhost:5000/app:1'}}");
     let files = machine.inside(&machine.task("app_app"), "find /a /b -mindepth 1");
     assert_eq!(files.success(), "/a/kept\n/b/new\n");
+    let etc = machine.inside(&machine.task("app_app"), "stat -c '%u:%g %a' /etc; ls /etc/hosts");
+    assert_eq!(etc.success(), "1000:50 775\n/etc/hosts\n");
 
     machine.run(&["image", "prune"]).success();
     let images = machine.json(&["image", "ls"]);

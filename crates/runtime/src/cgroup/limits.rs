@@ -7,8 +7,6 @@ use muster_model::{
 
 use super::Version;
 
-pub(super) const V2_CONTROLLERS: [&str; 5] = ["cpu", "cpuset", "io", "memory", "pids"];
-
 /// The kernel's default, in microseconds.
 const CPU_PERIOD: u64 = 100_000;
 
@@ -19,14 +17,20 @@ const CPU_QUOTA_MIN: u64 = 1000;
 pub(crate) struct Setting {
     pub file: &'static str,
     pub value: String,
-    /// Nobody asked for it, so a kernel without the file does not stop the task.
+    /// A kernel without the file does not stop the task.
     pub optional: bool,
+    /// A file and value that do the same for other disks. One of the two has to take.
+    pub twin: Option<(&'static str, String)>,
 }
 
 impl Setting {
     pub fn controller(&self) -> &'static str {
-        self.file.split('.').next().unwrap_or_default()
+        controller_of(self.file)
     }
+}
+
+pub(super) fn controller_of(file: &str) -> &str {
+    file.split('.').next().unwrap_or_default()
 }
 
 /// In the order to write them. `disks` pairs each limited device's `major:minor` with its limits.
@@ -40,7 +44,7 @@ pub(crate) fn settings(
     let by_version = |in_v1, in_v2| if v1 { in_v1 } else { in_v2 };
     let mut all = Vec::new();
     let mut add = |file: &'static str, value: String, optional: bool| {
-        all.push(Setting { file, value, optional })
+        all.push(Setting { file, value, optional, twin: None })
     };
 
     if let Some(cpus) = limits.cpus.filter(|cpus| cpus.0 > 0) {
@@ -69,7 +73,7 @@ pub(crate) fn settings(
             add(
                 by_version("memory.memsw.limit_in_bytes", "memory.swap.max"),
                 value.to_string(),
-                limits.swap.is_none(),
+                limits.swap.is_none() || (!v1 && swap.0 == 0),
             );
         }
     }
@@ -91,35 +95,40 @@ pub(crate) fn settings(
         add("pids.max", pids.to_string(), false);
     }
 
-    // Version 1 weighs from 10 to 1000 and version 2 from 1 to 10,000.
-    let weight = |weight: u16| {
-        if v1 { u32::from(weight) } else { 1 + u32::from(weight.saturating_sub(10)) * 9999 / 990 }
-    };
-    if let Some(value) = limits.io.weight {
-        add(by_version("blkio.bfq.weight", "io.weight"), weight(value).to_string(), false);
-    }
     for (disk, limits) in disks {
-        if let Some(value) = limits.weight {
-            add(
-                by_version("blkio.bfq.weight_device", "io.weight"),
-                format!("{disk} {}", weight(value)),
-                false,
-            );
-        }
         for (v1_file, v2_key, rate) in [
             ("blkio.throttle.read_bps_device", "rbps", limits.read_bps.map(|rate| rate.0)),
             ("blkio.throttle.write_bps_device", "wbps", limits.write_bps.map(|rate| rate.0)),
             ("blkio.throttle.read_iops_device", "riops", limits.read_iops),
             ("blkio.throttle.write_iops_device", "wiops", limits.write_iops),
         ] {
-            match rate {
+            // Zero is no limit to Docker and to version 1, and an error to version 2.
+            match rate.filter(|rate| *rate > 0) {
                 Some(rate) if v1 => add(v1_file, format!("{disk} {rate}"), false),
                 Some(rate) => add("io.max", format!("{disk} {v2_key}={rate}"), false),
                 None => {}
             }
         }
     }
+    let of_disks = disks.iter().map(|(disk, limits)| (Some(disk.as_str()), limits.weight));
+    let weights = [(None, limits.io.weight)].into_iter().chain(of_disks);
+    all.extend(weights.filter_map(|(disk, weight)| {
+        Some(io_weight(version, disk, weight.filter(|weight| *weight > 0)?))
+    }));
     all
+}
+
+/// A disk is weighed either by its BFQ scheduler, from 1 to 1000, or on version 2 by the kernel's
+/// cost model, from 1 to 10,000. Neither reads the other's file.
+fn io_weight(version: Version, disk: Option<&str>, weight: u16) -> Setting {
+    let line = |weight: u32| disk.map_or(weight.to_string(), |disk| format!("{disk} {weight}"));
+    let by_cost = line(1 + u32::from(weight.saturating_sub(10)) * 9999 / 990);
+    let (file, twin) = match (version, disk) {
+        (Version::V1, None) => ("blkio.bfq.weight", None),
+        (Version::V1, Some(_)) => ("blkio.bfq.weight_device", None),
+        (Version::V2, _) => ("io.bfq.weight", Some(("io.weight", by_cost))),
+    };
+    Setting { file, value: line(weight.into()), optional: false, twin }
 }
 
 #[cfg(test)]

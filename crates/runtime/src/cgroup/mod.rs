@@ -1,33 +1,39 @@
 //! The node's cgroup subtree: one cgroup for its helpers, and one for each task.
 //!
 //! Invariant: nothing outside the subtree is changed, except that on cgroup v2 the
-//! root must pass its controllers down.
+//! root must pass its controllers down, for which a container's has to be emptied.
 
 mod device_filter;
 mod discover;
+mod hierarchy;
 mod limits;
+mod members;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fs,
     io::{self, Write},
     os::fd::AsFd,
     path::{Path, PathBuf},
-    thread,
-    time::{Duration, Instant},
 };
 
 use muster_model::{id::TaskId, spec::DeviceRule};
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     discover::places_of,
     limits::{Setting, settings},
 };
+use self::{
+    hierarchy::{pass_controllers_down, pass_reservations_up, reserved, vacate},
+    members::{first_member, kill, members, remove},
+};
 use crate::{
     error::{Doing, Result, RuntimeError},
     launch::Enclosure,
-    layout::{Layout, absent_is_none},
+    layout::Layout,
     sys,
 };
 
@@ -35,9 +41,6 @@ const HELPERS: &str = "helpers";
 
 /// The v1 controllers that every task is in; others only if it has a setting there.
 const ALWAYS_JOINED: [&str; 5] = ["cpu", "cpuacct", "devices", "memory", "pids"];
-
-/// A killed process can take this long to leave, when it is writing out a lot of memory.
-const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Version {
@@ -80,6 +83,7 @@ impl Subtree {
         for root in &subtree.roots {
             create(root)?;
             if subtree.version == Version::V2 {
+                vacate(&root.mount).doing("move the processes out of the top cgroup")?;
                 [&root.mount, &root.dir].into_iter().for_each(|dir| pass_controllers_down(dir));
             }
             create(&root.child(HELPERS))?;
@@ -143,7 +147,7 @@ impl Subtree {
 
     /// Kills whatever is left of a task, and removes its cgroups.
     pub fn remove_task(&self, id: TaskId) -> Result<()> {
-        self.roots.iter().try_for_each(|root| remove(&root.dir.join(id.to_string())))
+        self.roots.iter().try_for_each(|root| remove_nested(&root.dir.join(id.to_string()), 0))
     }
 
     /// Kills every task and helper, and removes the subtree.
@@ -168,13 +172,15 @@ impl TaskCgroup {
     pub fn create(&self, settings: &[Setting], devices: Option<&[DeviceRule]>) -> Result<()> {
         self.own.iter().try_for_each(create)?;
         for setting in settings {
-            match self.file(setting.controller(), setting.file) {
-                Some(path) if path.exists() => write(&path, &setting.value).doing_with(|| {
-                    format!("set the task's {} to {}", setting.file, setting.value)
-                })?,
-                _ if setting.optional => {}
-                _ => return Err(missing(setting.file)),
+            let twin = setting.twin.as_ref().map(|(file, value)| self.set(file, value));
+            match self.set(setting.file, &setting.value) {
+                Err(_) if matches!(twin, Some(Ok(()))) => {}
+                Err(RuntimeError::Lacks { .. }) if setting.optional => {}
+                outcome => outcome?,
             }
+        }
+        if settings.iter().any(|setting| setting.file == "memory.low") {
+            self.own.iter().for_each(|place| pass_reservations_up(&place.dir, self.depth));
         }
         let Some(rules) = devices else { return Ok(()) };
         let dir = self.file("devices", "").ok_or_else(|| missing("devices.allow"))?;
@@ -191,6 +197,12 @@ impl TaskCgroup {
         .doing("limit the task's devices")
     }
 
+    fn set(&self, file: &'static str, value: &str) -> Result<()> {
+        let path = self.file(limits::controller_of(file), file).filter(|path| path.exists());
+        write(&path.ok_or_else(|| missing(file))?, value)
+            .doing_with(|| format!("set the task's {file} to {value}"))
+    }
+
     fn file(&self, controller: &str, name: &str) -> Option<PathBuf> {
         self.own
             .iter()
@@ -202,10 +214,15 @@ impl TaskCgroup {
     pub fn join(&self) -> Result<()> {
         // Moving just the calling thread spares v1 a lock that waits for every CPU.
         let file = if self.version == Version::V1 { "tasks" } else { "cgroup.procs" };
-        self.own
-            .iter()
-            .try_for_each(|place| write(&place.dir.join(file), "0"))
-            .doing("enter the task's cgroup")
+        let enter = |dir: &Path| write(&dir.join(file), "0");
+        let join = |place: &Place| match enter(&place.dir) {
+            // A task such as systemd or dockerd passes controllers down, and has moved below.
+            Err(busy) if busy.kind() == io::ErrorKind::ResourceBusy => {
+                first_member(&place.dir).map_or(Err(busy), |(_, dir)| enter(&dir))
+            }
+            outcome => outcome,
+        };
+        self.own.iter().try_for_each(join).doing("enter the task's cgroup")
     }
 
     pub fn contains(&self, pid: Pid) -> bool {
@@ -219,12 +236,7 @@ impl TaskCgroup {
 
     /// Kills what is in it and removes it, and then those around it that have nothing else.
     pub fn remove(&self) -> Result<()> {
-        self.own.iter().try_for_each(|place| {
-            remove(&place.dir)?;
-            let around = place.dir.ancestors().skip(1).take(self.depth);
-            around.for_each(|dir| drop(fs::remove_dir(dir)));
-            Ok(())
-        })
+        self.own.iter().try_for_each(|place| remove_nested(&place.dir, self.depth))
     }
 
     pub fn ran_out_of_memory(&self) -> bool {
@@ -237,11 +249,15 @@ impl TaskCgroup {
     }
 }
 
-/// One that cannot be had is missed only by a task that sets a limit with it, which then says so.
-fn pass_controllers_down(dir: &Path) {
-    for controller in limits::V2_CONTROLLERS {
-        let _ = write(&dir.join("cgroup.subtree_control"), &format!("+{controller}"));
+/// Removes a cgroup, and those of the `depth` around it that have nothing else.
+fn remove_nested(dir: &Path, depth: usize) -> Result<()> {
+    let had_reserved = dir.ancestors().take(depth + 1).any(|dir| reserved(dir) > 0);
+    remove(dir)?;
+    dir.ancestors().skip(1).take(depth).for_each(|dir| drop(fs::remove_dir(dir)));
+    if had_reserved {
+        pass_reservations_up(dir, depth);
     }
+    Ok(())
 }
 
 fn missing(file: &str) -> RuntimeError {
@@ -270,65 +286,4 @@ fn create(place: &Place) -> Result<()> {
         io::Result::Ok(())
     };
     create().doing_with(|| format!("create the cgroup {}", place.dir.display()))
-}
-
-fn children(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.path())
-        .collect()
-}
-
-/// The processes in a cgroup and in those that a privileged task made below it.
-fn members(dir: &Path) -> Vec<Pid> {
-    let own = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
-    let own = own.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
-    own.chain(children(dir).iter().flat_map(|child| members(child))).collect()
-}
-
-/// Calls `attempt` until it succeeds or `KILL_TIMEOUT` has passed.
-fn persist(mut attempt: impl FnMut() -> io::Result<()>) -> io::Result<()> {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            Err(error)
-                if error.kind() == io::ErrorKind::ResourceBusy
-                    && start.elapsed() < KILL_TIMEOUT =>
-            {
-                thread::sleep(
-                    (start.elapsed() / 4)
-                        .clamp(Duration::from_millis(1), Duration::from_millis(100)),
-                );
-            }
-            result => return result,
-        }
-    }
-}
-
-fn kill(dir: &Path) {
-    let _ = persist(|| {
-        let members = members(dir);
-        if members.is_empty() {
-            return Ok(());
-        }
-        // Only `cgroup.kill` cannot be outrun by forking; without it, forbid forks first.
-        if write(&dir.join("cgroup.kill"), "1").is_err() {
-            let _ = write(&dir.join("pids.max"), "0");
-            for pid in members {
-                let _ = rustix::process::kill_process(pid, Signal::KILL);
-            }
-        }
-        Err(io::ErrorKind::ResourceBusy.into())
-    });
-}
-
-fn remove(dir: &Path) -> Result<()> {
-    let rmdir = || absent_is_none(fs::remove_dir(dir)).map(drop);
-    if rmdir().is_ok() {
-        return Ok(());
-    }
-    kill(dir);
-    children(dir).iter().try_for_each(|child| remove(child))?;
-    persist(rmdir).doing_with(|| format!("remove the cgroup {}", dir.display()))
 }
