@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use muster_model::time::{Span, Timestamp};
 use regex_lite::Regex;
 use serde::Deserialize;
 
-use crate::error::Error;
+use crate::{error::Error, now};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filters(BTreeMap<String, Vec<String>>);
@@ -108,6 +109,18 @@ impl Filters {
     }
 }
 
+/// A time, a date, Unix seconds, or a length of time before now.
+pub fn moment(text: &str) -> Result<Timestamp, Error> {
+    let seconds = text.split('.').next().and_then(|whole| whole.parse::<u32>().ok());
+    let unix = seconds.filter(|_| !text.ends_with(char::is_alphabetic));
+    let unix = unix.map(|seconds| Timestamp::default() + Span::from_secs(seconds.into()));
+    let ago = || text.parse().ok().map(|span| now().before(span));
+    let written =
+        || ["", "Z", "T00:00:00Z"].iter().find_map(|it| format!("{text}{it}").parse().ok());
+    let invalid = || Error::invalid(format!("invalid until filter {text:?}: give a time, or 24h"));
+    unix.or_else(ago).or_else(written).ok_or_else(invalid)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,5 +145,17 @@ mod tests {
         for bad in ["{", "[]", r#"{"name":"web"}"#, r#"{"name":[1]}"#] {
             assert!(Filters::parse(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_moment_is_read_in_each_of_dockers_forms() {
+        for text in
+            ["86400", "86400.5", "1970-01-02", "1970-01-02T00:00:00", "1970-01-02T01:00:00+01:00"]
+        {
+            assert_eq!(moment(text), Ok(Timestamp::default() + Span::from_secs(86_400)), "{text}");
+        }
+        let (earliest, read) = (now().before(Span::from_secs(5400)), moment("1.5h").unwrap());
+        assert!(earliest <= read && read <= now().before(Span::from_secs(5400)));
+        assert!(moment("soon").is_err());
     }
 }

@@ -1,11 +1,11 @@
 //! A container in Docker's two shapes: a row of a listing, and in full.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_docker::show::container_id;
 use muster_model::{
     image::ImageRef,
-    spec::{Mount, MountSource, NetworkMode},
+    spec::{Mount, MountSource, NetworkMode, Protocol},
     task::{Exit, PublishedPort},
     time::Timestamp,
 };
@@ -28,6 +28,9 @@ pub fn row(container: &Container, now: Timestamp) -> Value {
             "Type": port.protocol,
         })
     });
+    let closed = unpublished_ports(container);
+    let ports =
+        ports.chain(closed.iter().map(|(port, kind)| json!({"PrivatePort": port, "Type": kind})));
     json!({
         "Id": container_id(container.id),
         "Names": [format!("/{}", container.name())],
@@ -55,6 +58,10 @@ pub fn in_full(container: &Container) -> Value {
         let binding = json!({"HostIp": host_ip(port), "HostPort": port.published.to_string()});
         ports.entry(format!("{}/{}", port.target, port.protocol)).or_default().push(binding);
     }
+    let mut all_ports = json!(ports);
+    for (port, protocol) in unpublished_ports(container) {
+        all_ports[format!("{port}/{protocol}")] = Value::Null;
+    }
     json!({
         "Id": container_id(container.id),
         "Name": format!("/{}", container.name()),
@@ -70,7 +77,7 @@ pub fn in_full(container: &Container) -> Value {
         "Config": config(container),
         "HostConfig": host_config(origin, &ports),
         "Mounts": mounts(origin),
-        "NetworkSettings": {"Ports": ports, "Networks": networks(container)},
+        "NetworkSettings": {"Ports": all_ports, "Networks": networks(container)},
     })
 }
 
@@ -107,6 +114,8 @@ fn config(container: &Container) -> Value {
     let [entrypoint, command] = words(Some(origin)).map(|it| (!it.is_empty()).then_some(it));
     let user = process.user.as_deref().or(image.and_then(|image| image.user.as_deref()));
     let dir = process.working_dir.as_deref().or(image.and_then(|it| it.working_dir.as_deref()));
+    let exposed = exposed_ports(origin).into_iter();
+    let exposed = exposed.map(|(port, protocol)| (format!("{port}/{protocol}"), json!({})));
     json!({
         "Hostname": spec.container.hostname,
         "Domainname": spec.container.domainname.as_deref().unwrap_or(""),
@@ -114,6 +123,7 @@ fn config(container: &Container) -> Value {
         "AttachStdin": false,
         "AttachStdout": false,
         "AttachStderr": false,
+        "ExposedPorts": exposed.collect::<BTreeMap<_, _>>(),
         "Tty": process.tty,
         "OpenStdin": process.stdin_open,
         "StdinOnce": false,
@@ -181,6 +191,25 @@ fn image_id(origin: Option<&Origin>) -> String {
 pub fn live_ports(container: &Container) -> &[PublishedPort] {
     let origin = container.origin.as_ref().filter(|_| container.phase() == Phase::Running);
     origin.map_or(&[], |origin| &origin.task.ports)
+}
+
+/// The image's, and the targets of the container's own.
+fn exposed_ports(origin: &Origin) -> BTreeSet<(u16, Protocol)> {
+    let of_image = origin.image.iter().flat_map(|image| &image.config.exposed_ports).copied();
+    of_image.chain(origin.task.ports.iter().map(|port| (port.target, port.protocol))).collect()
+}
+
+/// Docker lists them while a container runs in a network of its own.
+pub fn unpublished_ports(container: &Container) -> BTreeSet<(u16, Protocol)> {
+    let origin = container.origin.as_ref().filter(|origin| {
+        container.phase() == Phase::Running
+            && matches!(origin.spec.network, NetworkMode::Attached(_))
+    });
+    let mut ports = origin.map(exposed_ports).unwrap_or_default();
+    for port in live_ports(container) {
+        ports.remove(&(port.target, port.protocol));
+    }
+    ports
 }
 
 fn host_ip(port: &PublishedPort) -> String {

@@ -22,11 +22,12 @@ use crate::{
     Engine,
     error::Error,
     extract::{Name, Query},
+    filters::moment,
     respond::JSON_MEDIA,
     version::Version,
 };
 
-const FILTERS: [&str; 5] = ["before", "dangling", "label", "reference", "since"];
+const FILTERS: [&str; 6] = ["before", "dangling", "label", "reference", "since", "until"];
 
 pub async fn list(
     State(engine): State<Engine>,
@@ -40,6 +41,8 @@ pub async fn list(
     let globs = globs.map(glob).collect::<Result<Vec<_>, _>>()?;
     let age = |key| filters.values(key).last().map(|name| find(store, name)).transpose();
     let (before, since) = (age("before")?, age("since")?);
+    let until = filters.values("until").iter().map(|text| moment(text));
+    let until = until.collect::<Result<Vec<_>, _>>()?;
     let containers = container::list(&engine, false).await.unwrap_or_default();
     let in_use = containers.iter().filter_map(|it| Some(&it.origin.as_ref()?.image.as_ref()?.id));
 
@@ -48,6 +51,7 @@ pub async fn list(
         let passes = dangling.is_none_or(|dangling| dangling == image.names.is_empty())
             && filters.labels("label", &labels)
             && before.as_ref().is_none_or(|other| image.created < other.created)
+            && until.iter().all(|until| image.created.is_none_or(|created| created < *until))
             && since.as_ref().is_none_or(|other| image.created > other.created);
         if !globs.is_empty() {
             let forms = |name: &ImageName| [name.to_string(), repository(name)];

@@ -6,7 +6,7 @@ use axum::{Json, extract::State};
 use muster_docker::show::container_id;
 use muster_model::{
     image::{ImageName, ImageRef},
-    spec::MountSource,
+    spec::{MountSource, Protocol},
 };
 use serde_json::Value;
 
@@ -81,14 +81,6 @@ pub fn select<'a>(
         let has = |key, test: fn(&Origin, &str) -> bool| {
             filters.allows(key, |value| container.origin.as_ref().is_some_and(|it| test(it, value)))
         };
-        let has_port = |value: &str| {
-            ports(value).is_some_and(|(range, protocol)| {
-                describe::live_ports(container).iter().any(|port| {
-                    port.protocol.to_string() == protocol
-                        && (range.contains(&port.target) || range.contains(&port.published))
-                })
-            })
-        };
         are_tasks_wanted
             && (name(&container.name()) || name(&format!("/{}", container.name())))
             && id(&container_id(container.id))
@@ -98,13 +90,26 @@ pub fn select<'a>(
                 container.phase() == Phase::Exited && code.parse() == Ok(container.exit_code())
             })
             && filters.labels("label", &container.labels())
-            && filters.allows("publish", has_port)
-            && filters.allows("expose", has_port)
+            && has_port(container, filters)
             && has("ancestor", runs_image)
             && has("network", is_on_network)
             && has("volume", mounts)
     };
     Ok(containers.get(first..end).unwrap_or_default().iter().filter(passes).collect())
+}
+
+/// As in dockerd, a match for either of the two filters is enough.
+fn has_port(container: &Container, filters: &Filters) -> bool {
+    let asks = |key, (port, protocol): (u16, Protocol)| {
+        let mut wanted = filters.values(key).iter().filter_map(|value| ports(value));
+        wanted.any(|(range, name)| range.contains(&port) && name == protocol.to_string())
+    };
+    ["publish", "expose"].iter().all(|key| filters.values(key).is_empty())
+        || describe::unpublished_ports(container).into_iter().any(|port| asks("expose", port))
+        || describe::live_ports(container).iter().any(|port| {
+            asks("publish", (port.published, port.protocol))
+                || asks("expose", (port.target, port.protocol))
+        })
 }
 
 /// `80`, `80/udp` or `8000-8080/tcp`.

@@ -2,6 +2,7 @@ use std::{sync::Arc, time::Instant};
 
 use axum::http::StatusCode;
 use muster_docker::show::container_id;
+use muster_image::{Image, ImageConfig};
 use muster_model::{
     assignment::AssignedTask,
     console::TerminalSize,
@@ -11,6 +12,7 @@ use muster_model::{
     task::{DesiredState, Exit, PublishedPort, Slot, TaskState, TaskStatus},
 };
 use muster_runtime::Exec;
+use serde_json::json;
 
 use super::{
     container::{Container, Origin, choose},
@@ -77,7 +79,9 @@ fn each_filter_lets_through_what_dockers_does() {
         (r#""health":["none"]"#, Ok("webhook db")),
         (r#""ancestor":["docker.io/library/nginx:latest","team/hook"]"#, Ok("web")),
         (r#""publish":["8000-8100"]"#, Ok("web")),
-        (r#""expose":["80/udp"]"#, Ok("")),
+        (r#""publish":["80"]"#, Ok("")),
+        (r#""expose":["80/udp","8080"]"#, Ok("")),
+        (r#""expose":["80"],"publish":["1"]"#, Ok("web")),
         (r#""is-task":["false"]"#, Ok("")),
         (&relative("before"), Ok("db")),
         (&relative("since"), Ok("web")),
@@ -108,6 +112,26 @@ fn a_container_is_found_by_its_name_or_id_and_never_by_its_tasks_or_services() {
     let twins = [(id, "a".to_owned()), (id, "b".to_owned())];
     let ambiguous = choose(twins.into_iter(), &container_id(id)[..20]).unwrap_err();
     assert_eq!(ambiguous.status, StatusCode::BAD_REQUEST);
+}
+
+#[test]
+fn an_images_ports_are_shown_beside_those_that_are_published() {
+    let mut all = three();
+    let exposed_ports = [(80, Protocol::Tcp), (53, Protocol::Udp)].into();
+    all[0].origin.as_mut().unwrap().image = Some(Arc::new(Image {
+        id: format!("sha256:{}", "0".repeat(64)).parse().unwrap(),
+        layers: Vec::new(),
+        config: ImageConfig { exposed_ports, ..ImageConfig::default() },
+    }));
+    let published = json!({"IP": "0.0.0.0", "PrivatePort": 80, "PublicPort": 8080, "Type": "tcp"});
+    let row = describe::row(&all[0], Timestamp::default());
+    assert_eq!(row["Ports"], json!([published, {"PrivatePort": 53, "Type": "udp"}]));
+    let full = describe::in_full(&all[0]);
+    assert_eq!(full["Config"]["ExposedPorts"], json!({"53/udp": {}, "80/tcp": {}}));
+    let bound = json!([{"HostIp": "0.0.0.0", "HostPort": "8080"}]);
+    assert_eq!(full["NetworkSettings"]["Ports"], json!({"53/udp": null, "80/tcp": bound}));
+    let filters = Filters::parse(r#"{"expose":["53/udp"]}"#).unwrap();
+    assert_eq!(listing::select(&all, &filters).unwrap().len(), 1);
 }
 
 #[test]

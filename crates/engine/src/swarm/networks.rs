@@ -12,12 +12,7 @@ use axum::{
 use muster_api::Standing;
 use muster_docker::{read, shapes, show};
 use muster_model::{
-    command::Command,
-    id::NetworkId,
-    node::Role,
-    refusal::ObjectKind,
-    state::State,
-    time::{Span, Timestamp},
+    command::Command, id::NetworkId, node::Role, refusal::ObjectKind, state::State,
 };
 use serde_json::{Value, json};
 
@@ -26,7 +21,7 @@ use crate::{
     Engine,
     error::Error,
     extract::{Document, Name, Query},
-    now,
+    filters::moment,
     version::Version,
 };
 
@@ -236,38 +231,9 @@ async fn prune(engine: &Engine, version: Version, query: &Query) -> Answer<Value
     Ok(Json(json!({"NetworksDeleted": (!deleted.is_empty()).then_some(deleted)})))
 }
 
-/// A time, a date, Unix seconds, or a length of time before now.
-fn moment(text: &str) -> Result<Timestamp, Error> {
-    let seconds = text.split('.').next().and_then(|whole| whole.parse::<u32>().ok());
-    let unix = seconds.filter(|_| !text.ends_with(char::is_alphabetic));
-    let unix = unix.map(|seconds| Timestamp::default() + Span::from_secs(seconds.into()));
-    let ago = || text.parse().ok().map(|span| now().before(span));
-    let written =
-        || ["", "Z", "T00:00:00Z"].iter().find_map(|it| format!("{text}{it}").parse().ok());
-    let invalid = || Error::invalid(format!("invalid until filter {text:?}: give a time, or 24h"));
-    unix.or_else(ago).or_else(written).ok_or_else(invalid)
-}
-
 async fn rewire() -> Error {
     Error::unsupported(
         "Muster runs containers only as tasks, whose networks are their service's; use \
          `docker service update` with --network-add or --network-rm",
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_moment_is_read_in_each_of_dockers_forms() {
-        for text in
-            ["86400", "86400.5", "1970-01-02", "1970-01-02T00:00:00", "1970-01-02T01:00:00+01:00"]
-        {
-            assert_eq!(moment(text), Ok(Timestamp::default() + Span::from_secs(86_400)), "{text}");
-        }
-        let (earliest, read) = (now().before(Span::from_secs(5400)), moment("1.5h").unwrap());
-        assert!(earliest <= read && read <= now().before(Span::from_secs(5400)));
-        assert!(moment("soon").is_err());
-    }
 }
