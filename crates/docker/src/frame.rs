@@ -9,7 +9,7 @@ const HEAD_BYTES: usize = 8;
 const FRAME_BYTES_MAX: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
+pub enum Channel {
     Stdin,
     Stdout,
     Stderr,
@@ -19,7 +19,7 @@ pub enum Stream {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
-    pub stream: Stream,
+    pub channel: Channel,
     pub data: Bytes,
 }
 
@@ -28,10 +28,10 @@ pub struct Frame {
 pub struct Unframed;
 
 /// Much data takes several frames, and none takes none.
-pub fn encode(stream: Stream, data: &[u8]) -> Bytes {
+pub fn encode(channel: Channel, data: &[u8]) -> Bytes {
     let mut frames = BytesMut::with_capacity(HEAD_BYTES + data.len());
     for part in data.chunks(FRAME_BYTES_MAX) {
-        frames.put_slice(&[stream as u8, 0, 0, 0]);
+        frames.put_slice(&[channel as u8, 0, 0, 0]);
         frames.put_u32(part.len() as u32);
         frames.put_slice(part);
     }
@@ -43,15 +43,15 @@ pub fn decode(buffer: &mut BytesMut) -> Result<Option<Frame>, Unframed> {
     let Some(&[number, 0, 0, 0, a, b, c, d]) = buffer.first_chunk::<HEAD_BYTES>() else {
         return if buffer.len() < HEAD_BYTES { Ok(None) } else { Err(Unframed) };
     };
-    let streams = [Stream::Stdin, Stream::Stdout, Stream::Stderr, Stream::Error];
+    let channels = [Channel::Stdin, Channel::Stdout, Channel::Stderr, Channel::Error];
     let length = u32::from_be_bytes([a, b, c, d]) as usize;
-    let stream = streams.get(usize::from(number)).filter(|_| length <= FRAME_BYTES_MAX);
-    let stream = *stream.ok_or(Unframed)?;
+    let channel = channels.get(usize::from(number)).filter(|_| length <= FRAME_BYTES_MAX);
+    let channel = *channel.ok_or(Unframed)?;
     if buffer.len() < HEAD_BYTES + length {
         return Ok(None);
     }
     buffer.advance(HEAD_BYTES);
-    Ok(Some(Frame { stream, data: buffer.split_to(length).freeze() }))
+    Ok(Some(Frame { channel, data: buffer.split_to(length).freeze() }))
 }
 
 #[cfg(test)]
@@ -60,14 +60,14 @@ mod tests {
 
     #[test]
     fn a_frame_is_taken_only_when_it_is_whole() {
-        let bytes = encode(Stream::Stderr, b"hi\n");
+        let bytes = encode(Channel::Stderr, b"hi\n");
         assert_eq!(bytes, b"\x02\0\0\0\0\0\0\x03hi\n"[..]);
         let mut buffer = BytesMut::new();
         for byte in &bytes {
             assert_eq!(decode(&mut buffer), Ok(None));
             buffer.put_u8(*byte);
         }
-        let frame = Frame { stream: Stream::Stderr, data: "hi\n".into() };
+        let frame = Frame { channel: Channel::Stderr, data: "hi\n".into() };
         assert_eq!((decode(&mut buffer), buffer.len()), (Ok(Some(frame)), 0));
     }
 

@@ -3,15 +3,15 @@
 //! Invariant: the API translates. It keeps no state of its own, and each change that it makes
 //! is one command to the leader.
 
-pub mod error;
-pub mod extract;
-pub mod filters;
+mod error;
+mod extract;
+mod filters;
 mod local;
-pub mod login;
-pub mod respond;
+mod login;
+mod respond;
 mod swarm;
 mod system;
-pub mod version;
+mod version;
 
 use std::{ops::Deref, sync::Arc, time::SystemTime};
 

@@ -10,24 +10,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use muster_docker::ApiVersion;
 use serde::Serialize;
 use tokio::sync::mpsc;
-
-use crate::version::Version;
 
 pub const JSON_MEDIA: &str = "application/json";
 
 /// How far a producer may run ahead of its reader.
 const CHUNKS_AHEAD_MAX: usize = 64;
-
-/// Whose bytes a frame holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Channel {
-    Stdout = 1,
-    Stderr = 2,
-    /// The daemon's own complaint, which ends the client.
-    Fault = 3,
-}
 
 /// The producer's end of a stream.
 pub struct Chunks(mpsc::Sender<Bytes>);
@@ -67,20 +57,10 @@ where
 }
 
 /// The media type of a task's output, which is in frames unless it has a terminal.
-pub fn output_media(version: Version, terminal: bool) -> &'static str {
-    if terminal || version < Version(1, 42) {
+pub fn output_media(version: ApiVersion, terminal: bool) -> &'static str {
+    if terminal || version < ApiVersion::new(1, 42) {
         "application/vnd.docker.raw-stream"
     } else {
         "application/vnd.docker.multiplexed-stream"
     }
-}
-
-pub fn frame(channel: Channel, bytes: &[u8]) -> Vec<u8> {
-    let mut framed = Vec::with_capacity(bytes.len() + 8);
-    for piece in bytes.chunks(u32::MAX as usize) {
-        framed.extend([channel as u8, 0, 0, 0]);
-        framed.extend((piece.len() as u32).to_be_bytes());
-        framed.extend(piece);
-    }
-    framed
 }

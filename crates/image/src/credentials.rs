@@ -31,19 +31,22 @@ const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Config {
-    auths: Option<BTreeMap<String, Entry>>,
+    auths: Option<BTreeMap<String, Credentials>>,
     creds_store: Option<String>,
     cred_helpers: Option<BTreeMap<String, String>>,
 }
 
-#[derive(Default, Deserialize)]
+/// A login as Docker writes it: in `config.json`, in a helper's answer, and in a call to a daemon.
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+pub struct Credentials {
+    /// `user:password` in base64.
     auth: String,
     #[serde(alias = "Username")]
     username: String,
     #[serde(alias = "Secret")]
     password: String,
+    serveraddress: String,
     identitytoken: String,
     registrytoken: String,
 }
@@ -86,7 +89,7 @@ fn look_up(registry: &str, path: &Path) -> Result<Option<RegistryLogin>, String>
             return Ok(Some(login));
         }
     }
-    entry_for(server, config.auths.as_ref()).map_or(Ok(None), Entry::login)
+    entry_for(server, config.auths.as_ref()).map_or(Ok(None), Credentials::stored_login)
 }
 
 /// Says only where it failed, because serde's own message may quote a secret.
@@ -100,7 +103,7 @@ fn entry_for<'a, T>(server: &str, entries: Option<&'a BTreeMap<String, T>>) -> O
     entries?.get(server).or_else(|| Some(entries?.iter().find(same_host)?.1))
 }
 
-/// Keys may be whole URLs.
+/// An address may be a whole URL.
 fn host(key: &str) -> &str {
     let rest = key.split_once("://").map_or(key, |(_, rest)| rest);
     match rest.split_once('/').map_or(rest, |(host, _)| host) {
@@ -109,30 +112,49 @@ fn host(key: &str) -> &str {
     }
 }
 
-impl Entry {
-    fn login(&self) -> Result<Option<RegistryLogin>, String> {
+impl Credentials {
+    pub fn login(&self) -> Option<RegistryLogin> {
         let secret = |text: &str| text.as_bytes().to_vec().into();
-        let (username, password) = match self.auth.trim_end_matches('=') {
-            "" => (self.username.clone(), self.password.clone()),
-            auth => decode(auth).ok_or("its `auth` is not `user:password` in base64")?,
+        if !self.registrytoken.is_empty() {
+            return Some(RegistryLogin::RegistryToken(secret(&self.registrytoken)));
+        }
+        if !self.identitytoken.is_empty() {
+            return Some(RegistryLogin::IdentityToken(secret(&self.identitytoken)));
+        }
+        let (username, password) = match (&*self.username, &*self.password) {
+            ("", "") => self.pair().filter(|(user, password)| user.len() + password.len() > 0)?,
+            (username, password) => (username.to_owned(), password.to_owned()),
         };
-        Ok(if !self.registrytoken.is_empty() {
-            Some(RegistryLogin::RegistryToken(secret(&self.registrytoken)))
-        } else if !self.identitytoken.is_empty() {
-            Some(RegistryLogin::IdentityToken(secret(&self.identitytoken)))
-        } else if username == "<token>" {
-            Some(RegistryLogin::IdentityToken(secret(&password)))
-        } else if username.is_empty() && password.is_empty() {
-            None
-        } else {
-            Some(RegistryLogin::Password { username, password: secret(&password) })
+        Some(match &*username {
+            "<token>" => RegistryLogin::IdentityToken(secret(&password)),
+            _ => RegistryLogin::Password { username, password: secret(&password) },
         })
+    }
+
+    pub fn registry(&self) -> &str {
+        Some(host(&self.serveraddress)).filter(|host| !host.is_empty()).unwrap_or(DEFAULT_REGISTRY)
+    }
+
+    /// In a file, `auth` outranks the fields beside it, and has to be sound.
+    fn stored_login(&self) -> Result<Option<RegistryLogin>, String> {
+        if self.auth.is_empty() {
+            return Ok(self.login());
+        }
+        let (username, password) =
+            self.pair().ok_or("its `auth` is not `user:password` in base64")?;
+        Ok(Self { username, password, ..self.clone() }.login())
+    }
+
+    fn pair(&self) -> Option<(String, String)> {
+        let pair = String::from_utf8(decode_base64(&self.auth)?).ok()?;
+        pair.split_once(':').map(|(username, password)| (username.to_owned(), password.to_owned()))
     }
 }
 
-fn decode(auth: &str) -> Option<(String, String)> {
-    let pair = String::from_utf8(BASE64_STANDARD_NO_PAD.decode(auth).ok()?).ok()?;
-    pair.split_once(':').map(|(username, password)| (username.to_owned(), password.to_owned()))
+/// Clients use either alphabet, with or without padding.
+pub fn decode_base64(text: &str) -> Option<Vec<u8>> {
+    let text = text.trim().trim_end_matches('=').replace('-', "+").replace('_', "/");
+    BASE64_STANDARD_NO_PAD.decode(text).ok()
 }
 
 fn ask(
@@ -148,7 +170,7 @@ fn ask(
         return Err(format!("it did not answer within {timeout:?}"));
     };
     match String::from_utf8_lossy(&output).trim() {
-        _ if status.success() => parse::<Entry>(&output)?.login(),
+        _ if status.success() => parse::<Credentials>(&output)?.stored_login(),
         said if said.contains("credentials not found") => Ok(None),
         said if said.contains("Secret") => Err(format!("it failed ({status})")),
         said => Err(format!("it failed ({status}): {said}")),

@@ -1,15 +1,10 @@
 //! One request: building it, sending it, and judging the answer's status.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
-use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
-use hyper::{
-    Method, Request, Response, StatusCode,
-    body::{Frame, Incoming},
-    header,
-};
+use http_body_util::Full;
+use hyper::{Method, Request, Response, StatusCode, body::Incoming, header};
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -32,12 +27,8 @@ pub struct Call {
     query: Vec<String>,
     filters: BTreeMap<String, BTreeMap<String, bool>>,
     headers: Vec<(String, String)>,
-    body: Result<UnsyncBoxBody<Bytes, io::Error>, Error>,
+    body: Result<Bytes, Error>,
     patience: Option<Duration>,
-}
-
-fn whole(bytes: Bytes) -> UnsyncBoxBody<Bytes, io::Error> {
-    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }
 
 impl Call {
@@ -50,7 +41,7 @@ impl Call {
             query: Vec::new(),
             filters: BTreeMap::new(),
             headers: Vec::new(),
-            body: Ok(whole(Bytes::new())),
+            body: Ok(Bytes::new()),
             patience: Some(PATIENCE_DEFAULT),
         }
     }
@@ -71,19 +62,12 @@ impl Call {
     }
 
     pub fn json(self, body: &impl Serialize) -> Self {
-        let body = serde_json::to_vec(body).map(|json| whole(json.into())).map_err(unsendable);
+        let body = serde_json::to_vec(body).map(Bytes::from).map_err(unsendable);
         Self { body, ..self }.header("content-type", "application/json")
     }
 
     pub fn body(self, bytes: impl Into<Bytes>) -> Self {
-        Self { body: Ok(whole(bytes.into())), ..self }
-    }
-
-    pub fn body_stream(
-        self,
-        chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
-    ) -> Self {
-        Self { body: Ok(StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()), ..self }
+        Self { body: Ok(bytes.into()), ..self }
     }
 
     /// For the answer's head, and again for a body that is read whole. A stream has no limit.
@@ -127,7 +111,7 @@ impl Call {
             .uri(format!("{path}{joint}{}", query.join("&")))
             .header(header::HOST, endpoint.authority());
         let request = headers.into_iter().fold(request, |it, (name, value)| it.header(name, value));
-        let request = request.body(body?).map_err(unsendable)?;
+        let request = request.body(Full::new(body?)).map_err(unsendable)?;
         let unreachable = |cause| Error::Unreachable { host: endpoint.to_string(), cause };
         let connection = TokioIo::new(endpoint.connect().await.map_err(unreachable)?);
         let (mut sender, connection) =

@@ -63,11 +63,6 @@ pub fn container_id(task: TaskId) -> String {
     format!("{0:032x}{0:032x}", task.bits())
 }
 
-pub fn task_of_container(id: &str) -> Option<TaskId> {
-    let task = TaskId::from_bits(u128::from_str_radix(id.get(..32)?, 16).ok()?);
-    (container_id(task) == id).then_some(task)
-}
-
 fn desired(task: &Task, mode: Mode) -> &'static str {
     // Swarm wants a task to run from the start, also one that no node takes.
     let is_unplaced = task.desired == DesiredState::Ready && task.node.is_none();

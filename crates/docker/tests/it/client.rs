@@ -4,7 +4,7 @@ use std::{fs, sync::Arc, time::Duration};
 
 use muster_docker::{
     client::{Client, Error, Tls},
-    frame::{self, Stream},
+    frame::{self, Channel},
 };
 use rustls::{RootCertStore, ServerConfig, pki_types::PrivateKeyDer, server::WebPkiClientVerifier};
 use serde_json::{Value, json};
@@ -62,7 +62,7 @@ async fn a_call_has_the_agreed_version_and_an_escaped_query() {
 async fn a_refusal_and_an_answer_cut_short_are_errors() {
     let mut short = whole("200 OK", b"[1]   ");
     short.pop();
-    let frames = frame::encode(Stream::Stdout, b"whole");
+    let frames = frame::encode(Channel::Stdout, b"whole");
     let (client, _, _folder) = server(vec![
         whole("404 Not Found", br#"{"message":"no such thing"}"#),
         short,

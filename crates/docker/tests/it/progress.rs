@@ -41,8 +41,7 @@ fn an_endpoint_and_its_tasks_have_their_addresses_and_picked_ports() {
     assert_eq!((task.slot, &*task.desired_state, &*task.status.state), (1, "running", "running"));
     assert_eq!(task.networks_attachments[0].addresses, ["10.208.0.3/24"]);
     let container = task.status.container_status.unwrap().container_id;
-    assert_eq!(show::task_of_container(&container), task.id.parse::<TaskId>().ok());
-    assert_eq!(show::task_of_container(&container[..63]), None);
+    assert_eq!(container, show::container_id(task.id.parse::<TaskId>().unwrap()));
 }
 
 #[test]

@@ -9,13 +9,17 @@ use std::{
 };
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{FromRequest, Request, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use hyper::upgrade::OnUpgrade;
-use muster_docker::show::container_id;
+use muster_docker::{
+    ApiVersion,
+    frame::{self, Channel},
+    show::container_id,
+};
 use muster_model::{
     console::{Input, Output, TerminalSize},
     log::Stream,
@@ -40,8 +44,7 @@ use crate::{
     Engine,
     error::Error,
     extract::{Document, Name, Query},
-    respond::{self, Channel, frame, output_media},
-    version::Version,
+    respond::{self, output_media},
 };
 
 const CHUNK_BYTES: usize = 32 * 1024;
@@ -129,7 +132,7 @@ pub async fn create(
 pub async fn start(
     State(engine): State<Engine>,
     Name(id): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     mut request: Request,
 ) -> Result<Response, Error> {
     let upgrade = request.extensions_mut().remove::<OnUpgrade>();
@@ -291,7 +294,7 @@ impl Run {
     }
 
     fn dress(&self, channel: Channel, bytes: &[u8]) -> Vec<u8> {
-        if self.is_framed { frame(channel, bytes) } else { bytes.to_vec() }
+        if self.is_framed { frame::encode(channel, bytes).into() } else { bytes.to_vec() }
     }
 }
 

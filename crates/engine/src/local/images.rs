@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::State,
     http::header,
     response::{IntoResponse, Response},
 };
 use muster_api::view::ErrorCode;
+use muster_docker::ApiVersion;
 use muster_image::{ImageStore, ImageSummary};
 use muster_model::{
     Labels,
@@ -24,20 +25,19 @@ use crate::{
     extract::{Name, Query},
     filters::moment,
     respond::JSON_MEDIA,
-    version::Version,
 };
 
 const FILTERS: [&str; 6] = ["before", "dangling", "label", "reference", "since", "until"];
 
 pub async fn list(
     State(engine): State<Engine>,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Result<Json<Value>, Error> {
     let (store, filters) = (&engine.node.images, query.filters(&FILTERS)?);
     let dangling = filters.flag("dangling")?;
     let globs = filters.values("reference").iter().map(String::as_str);
-    let globs = globs.chain(query.get("filter").filter(|_| version < Version(1, 41)));
+    let globs = globs.chain(query.get("filter").filter(|_| version < ApiVersion::new(1, 41)));
     let globs = globs.map(glob).collect::<Result<Vec<_>, _>>()?;
     let age = |key| filters.values(key).last().map(|name| find(store, name)).transpose();
     let (before, since) = (age("before")?, age("since")?);
@@ -61,7 +61,7 @@ pub async fn list(
         }
         (passes && (globs.is_empty() || !image.names.is_empty())).then(|| {
             let (mut tags, mut digests) = (json!(image.names), json!(repo_digests(&image)));
-            if image.names.is_empty() && version < Version(1, 43) {
+            if image.names.is_empty() && version < ApiVersion::new(1, 43) {
                 (tags, digests) = (json!(["<none>:<none>"]), json!(["<none>@<none>"]));
             }
             json!({

@@ -1,6 +1,10 @@
 //! `docker logs`: what one container wrote.
 
-use axum::{extract::State, response::Response};
+use axum::{Extension, extract::State, response::Response};
+use muster_docker::{
+    ApiVersion,
+    frame::{self, Channel},
+};
 use muster_model::log::{LogQuery, LogRecord, Stream};
 
 use super::{container, now};
@@ -8,14 +12,13 @@ use crate::{
     Engine,
     error::Error,
     extract::{Name, Query},
-    respond::{self, Channel, frame, output_media},
-    version::Version,
+    respond::{self, output_media},
 };
 
 pub async fn logs(
     State(engine): State<Engine>,
     Name(name): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Result<Response, Error> {
     let (stdout, stderr) = (query.flag("stdout"), query.flag("stderr"));
@@ -35,7 +38,7 @@ pub async fn logs(
     Ok(respond::stream(output_media(version, terminal), |out| async move {
         let send = async |channel, text: String| match terminal {
             true => out.send(text).await,
-            false => out.send(frame(channel, text.as_bytes())).await,
+            false => out.send(frame::encode(channel, text.as_bytes())).await,
         };
         let deadline = time_left.filter(|_| follow).map(|left| tokio::time::Instant::now() + left);
         loop {
@@ -47,7 +50,7 @@ pub async fn logs(
             let LogRecord { log, stream, time } = match next {
                 Some(Ok(record)) if until.is_none_or(|until| record.time <= until) => record,
                 Some(Err(cause)) => {
-                    return send(Channel::Fault, format!("cannot read the log: {cause}\n")).await;
+                    return send(Channel::Error, format!("cannot read the log: {cause}\n")).await;
                 }
                 Some(Ok(_)) | None => return,
             };

@@ -1,11 +1,11 @@
 //! Secrets and configs.
 
 use axum::{
-    Json, Router, extract,
+    Extension, Json, Router, extract,
     http::StatusCode,
     routing::{get, post},
 };
-use muster_docker::{read, shapes, show};
+use muster_docker::{ApiVersion, read, shapes, show};
 use muster_model::{
     command::{Command, Condition},
     content::{Content, ContentKind},
@@ -17,22 +17,21 @@ use crate::{
     Engine,
     error::Error,
     extract::{Create, Document, Name, Query},
-    version::Version,
 };
 
-type Kind = axum::Extension<ContentKind>;
+type Kind = Extension<ContentKind>;
 
 pub fn routes(kind: ContentKind) -> Router<Engine> {
     Router::new()
         .route(&format!("/{kind}s"), get(list))
         .route(&format!("/{kind}s/{{name}}"), get(inspect).delete(remove).post(create))
         .route(&format!("/{kind}s/{{name}}/update"), post(update))
-        .route_layer(axum::Extension(kind))
+        .route_layer(Extension(kind))
 }
 
 async fn list(
     extract::State(engine): extract::State<Engine>,
-    axum::Extension(kind): Kind,
+    Extension(kind): Kind,
     query: Query,
 ) -> Answer<Vec<shapes::Content>> {
     let state = engine.read().await?;
@@ -48,7 +47,7 @@ async fn list(
 
 async fn inspect(
     extract::State(engine): extract::State<Engine>,
-    axum::Extension(kind): Kind,
+    Extension(kind): Kind,
     Name(name): Name,
 ) -> Answer<shapes::Content> {
     Ok(Json(shown(find::content(&engine.read().await?, kind, &name)?)))
@@ -56,12 +55,12 @@ async fn inspect(
 
 async fn create(
     extract::State(engine): extract::State<Engine>,
-    axum::Extension(kind): Kind,
+    Extension(kind): Kind,
     _: Create,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     Document(sent): Document<shapes::ContentSpec>,
 ) -> Result<(StatusCode, Json<Value>), Error> {
-    if sent.templating.is_some() && version < Version(1, 37) {
+    if sent.templating.is_some() && version < ApiVersion::new(1, 37) {
         return Err(Error::invalid(format!(
             "{kind} templating is not supported on the specified API version: {version}"
         )));
@@ -75,7 +74,7 @@ async fn create(
 
 async fn update(
     extract::State(engine): extract::State<Engine>,
-    axum::Extension(kind): Kind,
+    Extension(kind): Kind,
     Name(name): Name,
     query: Query,
     Document(sent): Document<shapes::ContentSpec>,
@@ -94,7 +93,7 @@ async fn update(
 
 async fn remove(
     extract::State(engine): extract::State<Engine>,
-    axum::Extension(kind): Kind,
+    Extension(kind): Kind,
     Name(name): Name,
 ) -> Result<StatusCode, Error> {
     let state = engine.read().await?;

@@ -2,8 +2,12 @@
 //!
 //! Invariant: a log that cannot be read hides no other, and is told of at the end.
 
-use axum::{extract, response::Response};
+use axum::{Extension, extract, response::Response};
 use muster_api::{Tail, view};
+use muster_docker::{
+    ApiVersion,
+    frame::{self, Channel},
+};
 use muster_model::{id::ServiceId, log::LogQuery};
 
 use super::find;
@@ -11,8 +15,7 @@ use crate::{
     Engine,
     error::Error,
     extract::{Name, Query},
-    respond::{self, Channel},
-    version::Version,
+    respond,
 };
 
 /// Of the faults that are quoted at the end.
@@ -36,7 +39,7 @@ struct Format {
 pub async fn of_service(
     extract::State(engine): extract::State<Engine>,
     Name(name): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Result<Response, Error> {
     let format = Format::of(&query)?;
@@ -50,7 +53,7 @@ pub async fn of_service(
 pub async fn of_task(
     extract::State(engine): extract::State<Engine>,
     Name(name): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Result<Response, Error> {
     let format = Format::of(&query)?;
@@ -65,7 +68,7 @@ async fn stream(
     engine: &Engine,
     subject: Subject,
     format: Format,
-    version: Version,
+    version: ApiVersion,
     query: &Query,
 ) -> Result<Response, Error> {
     let tail = query.get("tail").filter(|tail| *tail != "all").map(str::parse).transpose();
@@ -75,8 +78,8 @@ async fn stream(
     let mut lines = muster_api::read_logs(&engine.node, &subject.id, wanted, Tail::OfEach).await?;
     Ok(respond::stream(respond::output_media(version, subject.terminal), |out| async move {
         let pack = |channel, text: String| match subject.terminal {
-            true => text.into_bytes(),
-            false => respond::frame(channel, text.as_bytes()),
+            true => text.into(),
+            false => frame::encode(channel, text.as_bytes()),
         };
         let mut faults = Vec::new();
         while let Some(line) = lines.recv().await {
@@ -89,7 +92,7 @@ async fn stream(
         if !faults.is_empty() {
             let faults = faults.join("; ");
             let text = format!("Error grabbing logs: warning: incomplete log stream. {faults}\n");
-            out.send(pack(Channel::Fault, text)).await;
+            out.send(pack(Channel::Error, text)).await;
         }
     }))
 }

@@ -3,14 +3,14 @@
 //! Invariant: a removed network's name is free at once, also while its tasks still stop.
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{self, FromRequest, Request},
     http::StatusCode,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use muster_api::Standing;
-use muster_docker::{read, shapes, show};
+use muster_docker::{ApiVersion, read, shapes, show};
 use muster_model::{
     command::Command, id::NetworkId, node::Role, refusal::ObjectKind, state::State,
 };
@@ -22,7 +22,6 @@ use crate::{
     error::Error,
     extract::{Document, Name, Query},
     filters::moment,
-    version::Version,
 };
 
 pub fn routes() -> Router<Engine> {
@@ -41,13 +40,13 @@ struct Listed {
 }
 
 impl Listed {
-    fn all(state: &State, version: Version) -> impl Iterator<Item = Self> {
-        let built_in = show::built_in_networks(state, version.api()).into_iter().filter(|it| {
+    fn all(state: &State, version: ApiVersion) -> impl Iterator<Item = Self> {
+        let built_in = show::built_in_networks(state, version).into_iter().filter(|it| {
             state.network_named(&it.name).is_none() && (!it.ingress || state.cluster().is_some())
         });
         let stored = state
             .networks()
-            .map(move |it| Self { shape: show::network(it, version.api()), stored: Some(it.id) });
+            .map(move |it| Self { shape: show::network(it, version), stored: Some(it.id) });
         let as_local = |shape: shapes::Network| match shape.ingress {
             true => shape,
             false => shapes::Network {
@@ -60,7 +59,7 @@ impl Listed {
         built_in.map(as_local).map(|shape| Self { shape, stored: None }).chain(stored)
     }
 
-    fn find(state: &State, version: Version, text: &str) -> Result<Self, Error> {
+    fn find(state: &State, version: ApiVersion, text: &str) -> Result<Self, Error> {
         let exact =
             Self::all(state, version).find(|it| it.shape.id == text || it.shape.name == text);
         let all = Self::all(state, version);
@@ -86,7 +85,7 @@ async fn known(engine: &Engine) -> Result<State, Error> {
 
 async fn list(
     extract::State(engine): extract::State<Engine>,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Answer<Vec<shapes::Network>> {
     let filters = query.filters(&["dangling", "driver", "id", "label", "name", "scope", "type"])?;
@@ -112,7 +111,7 @@ async fn list(
 async fn inspect(
     extract::State(engine): extract::State<Engine>,
     Name(name): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Answer<Value> {
     query.strict_flag("verbose")?;
@@ -155,7 +154,7 @@ fn containers_on(engine: &Engine, state: &State, id: NetworkId) -> serde_json::M
 async fn act(
     extract::State(engine): extract::State<Engine>,
     Name(verb): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
     request: Request,
 ) -> Result<Response, Error> {
@@ -169,7 +168,11 @@ async fn act(
     }
 }
 
-async fn create(engine: &Engine, version: Version, sent: shapes::NetworkCreate) -> Answer<Value> {
+async fn create(
+    engine: &Engine,
+    version: ApiVersion,
+    sent: shapes::NetworkCreate,
+) -> Answer<Value> {
     let state = engine.read().await?;
     if Listed::all(&state, version).any(|it| it.shape.name == sent.name) {
         return Err(refusal::network_exists(&sent.name));
@@ -183,7 +186,7 @@ async fn create(engine: &Engine, version: Version, sent: shapes::NetworkCreate) 
 async fn remove(
     extract::State(engine): extract::State<Engine>,
     Name(name): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
 ) -> Result<StatusCode, Error> {
     let network = Listed::find(&known(&engine).await?, version, &name)?;
     match network.stored {
@@ -204,7 +207,7 @@ async fn remove(
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn prune(engine: &Engine, version: Version, query: &Query) -> Answer<Value> {
+async fn prune(engine: &Engine, version: ApiVersion, query: &Query) -> Answer<Value> {
     let filters = query.filters(&["label", "label!", "until"])?;
     let until = match filters.values("until") {
         [] => None,

@@ -3,8 +3,8 @@
 //! Invariant: a write holds only if the name is still free, or the version still the one that
 //! the client read. The leader judges that, so two clients cannot both succeed.
 
-use axum::{Json, extract, http::StatusCode};
-use muster_docker::{read, shapes, show};
+use axum::{Extension, Json, extract, http::StatusCode};
+use muster_docker::{ApiVersion, read, shapes, show};
 use muster_model::{
     command::{Command, Condition, Deployment, Outcome},
     id::ServiceId,
@@ -23,18 +23,17 @@ use crate::{
     error::Error,
     extract::{Create, Document, Name, Query},
     login::Offered,
-    version::Version,
 };
 
 /// Later clients look an image's digest up themselves.
-const CLIENT_PINS: Version = Version(1, 30);
+const CLIENT_PINS: ApiVersion = ApiVersion::new(1, 30);
 
 pub async fn list(
     extract::State(engine): extract::State<Engine>,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Answer<Vec<shapes::Service>> {
-    let with_status = version >= Version(1, 41) && query.strict_flag("status")?;
+    let with_status = version >= ApiVersion::new(1, 41) && query.strict_flag("status")?;
     let state = engine.read().await?;
     let filters = query.filters(&["name", "id", "label", "mode", "runtime"])?;
     let wanted = find::services(&state).filter(|service| {
@@ -47,7 +46,7 @@ pub async fn list(
     });
     let shown = wanted.map(|service| shapes::Service {
         service_status: with_status.then(|| show::service_status(&state, service)),
-        ..show::service(&state, service, version.api(), false)
+        ..show::service(&state, service, version, false)
     });
     Ok(Json(shown.collect()))
 }
@@ -55,18 +54,18 @@ pub async fn list(
 pub async fn inspect(
     extract::State(engine): extract::State<Engine>,
     Name(name): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Answer<shapes::Service> {
     let insert_defaults = query.strict_flag("insertDefaults")?;
     let state = engine.read().await?;
-    Ok(Json(show::service(&state, find::service(&state, &name)?, version.api(), insert_defaults)))
+    Ok(Json(show::service(&state, find::service(&state, &name)?, version, insert_defaults)))
 }
 
 pub async fn create(
     extract::State(engine): extract::State<Engine>,
     _: Create,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     offered: Offered,
     Document(mut sent): Document<shapes::ServiceSpec>,
 ) -> Result<(StatusCode, Json<Value>), Error> {
@@ -90,7 +89,7 @@ pub async fn create(
 pub async fn update(
     extract::State(engine): extract::State<Engine>,
     Name(name): Name,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
     offered: Offered,
     Document(sent): Document<shapes::ServiceSpec>,
@@ -143,7 +142,7 @@ async fn translate(
     state: &State,
     mut sent: shapes::ServiceSpec,
     old: Option<&Service>,
-    version: Version,
+    version: ApiVersion,
     offered: &Offered,
 ) -> Result<(ServiceSpec, Vec<String>), Error> {
     let mut warnings = Vec::new();
@@ -155,7 +154,7 @@ async fn translate(
         let stored = old.and_then(|old| state.logins(old.id));
         warnings.extend(pin(engine, &mut container.image, offered.login(), stored).await.err());
     }
-    let read = read::service(sent, old, state, version.api())?;
+    let read = read::service(sent, old, state, version)?;
     warnings.extend(read.warnings);
     Ok((read.value, warnings))
 }

@@ -4,11 +4,12 @@
 
 use axum::{Json, extract::State, http::header, response::IntoResponse};
 use muster_api::{Member, Standing};
+use muster_docker::ApiVersion;
 use muster_model::{image::Platform, node::Role, task::TaskState};
 use rustix::system::{sysinfo, uname};
 use serde_json::{Value, json};
 
-use crate::{Engine, now, swarm::settings, version::Version};
+use crate::{Engine, now, swarm::settings};
 
 /// Tools compare this with releases of Docker, so it starts with the one whose API is served.
 const RELEASE: &str = concat!("29.0.0+muster.", env!("CARGO_PKG_VERSION"));
@@ -29,8 +30,8 @@ pub async fn ping(State(engine): State<Engine>) -> impl IntoResponse {
 
 pub async fn version() -> Json<Value> {
     let details = json!({
-        "ApiVersion": Version::NEWEST.to_string(),
-        "MinAPIVersion": Version::OLDEST.to_string(),
+        "ApiVersion": ApiVersion::NEWEST.to_string(),
+        "MinAPIVersion": ApiVersion::OLDEST.to_string(),
         "GitCommit": "",
         "GoVersion": "",
         "Os": "linux",

@@ -1,7 +1,7 @@
 //! Asks a registry on a client's behalf: what a tag points to, and whether a login is good.
 
 use axum::{Json, extract::State, http::StatusCode};
-use muster_image::{ErrorKind, ImageError};
+use muster_image::{ErrorKind, ImageError, credentials::Credentials};
 use muster_model::image::{ImageName, ImageRef};
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::{
     Engine,
     error::Error,
     extract::{Document, Name},
-    login::{Credentials, Offered},
+    login::Offered,
 };
 
 pub async fn describe(

@@ -84,7 +84,7 @@ async fn read(
             send(Stream::Stdout, &unread.split()).await;
         }
         while let Some(frame) = frame::decode(&mut unread).map_err(io::Error::other)? {
-            let is_stdout = frame.stream == frame::Stream::Stdout;
+            let is_stdout = frame.channel == frame::Channel::Stdout;
             send(if is_stdout { Stream::Stdout } else { Stream::Stderr }, &frame.data).await;
         }
     }

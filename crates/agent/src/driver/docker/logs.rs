@@ -92,9 +92,9 @@ impl Feed {
 
     async fn frames(&mut self, mut body: Body) -> Outcome {
         while let Some(frame) = body.frame().await.map_err(text)? {
-            match frame.stream {
-                frame::Stream::Error => return Err(String::from_utf8_lossy(&frame.data).into()),
-                frame::Stream::Stderr => self.send(Stream::Stderr, &frame.data).await,
+            match frame.channel {
+                frame::Channel::Error => return Err(String::from_utf8_lossy(&frame.data).into()),
+                frame::Channel::Stderr => self.send(Stream::Stderr, &frame.data).await,
                 _ => self.send(Stream::Stdout, &frame.data).await,
             }
         }
