@@ -38,10 +38,17 @@ struct Inspected {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Progress {
     status: String,
-    error: Option<String>,
+    /// The field `error`, which says the same, is deprecated since API 1.48.
+    error_detail: Option<Failure>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Failure {
+    message: String,
 }
 
 /// What dockerd knows the image by.
@@ -138,7 +145,7 @@ pub async fn follow(call: Call, say: &(dyn Fn(String) + Sync)) -> Outcome {
         let line = timeout(STALL_MAX, body.line()).await.map_err(|_| "dockerd has stalled")?;
         match line.map_err(text)? {
             None => return Ok(()),
-            Some(Progress { error: Some(cause), .. }) => return Err(cause),
+            Some(Progress { error_detail: Some(cause), .. }) => return Err(cause.message),
             Some(_) if said.is_some_and(|at| at.elapsed() < PROGRESS_PERIOD) => {}
             Some(Progress { status, .. }) => {
                 said = Some(Instant::now());
@@ -160,4 +167,32 @@ fn authorization(registry: &str, login: &RegistryLogin) -> String {
     let hub = (registry == DEFAULT_REGISTRY).then_some("https://index.docker.io/v1/");
     fields["serveraddress"] = hub.unwrap_or(registry).into();
     BASE64_URL_SAFE.encode(fields.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_docker::client::Client;
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::UnixListener,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pull_that_fails_after_a_good_status_gives_its_cause() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("docker.sock");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let dockerd = async {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+            let failure = json!({"errorDetail": {"message": "no space left"}});
+            let answer = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{failure}\r\n");
+            lines.get_mut().write_all(answer.as_bytes()).await.unwrap();
+        };
+        let call = Client::unix(&socket).post("/images/create");
+        let (pulled, ()) = tokio::join!(follow(call, &drop), dockerd);
+        assert_eq!(pulled, Err("no space left".to_owned()));
+    }
 }
