@@ -23,7 +23,7 @@ pub use self::{
     container::image,
     network::{built_in_networks, network},
     service::{service, service_status},
-    task::{container_id, task, task_name},
+    task::{container_id, container_labels, task, task_name},
 };
 use crate::{STACK_LABEL, shapes, words::GOLANG};
 

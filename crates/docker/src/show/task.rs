@@ -1,6 +1,8 @@
 //! A task in Swarm's states and words.
 
 use muster_model::{
+    Labels,
+    assignment::AssignedTask,
     id::{NodeId, TaskId},
     reason::Reason,
     spec::{Mode, PublishMode, ServiceSpec},
@@ -56,6 +58,26 @@ pub fn task_name(spec: &ServiceSpec, slot: Slot, node: Option<NodeId>, id: TaskI
         (slot, _) => slot.to_string(),
     };
     format!("{}.{slot}.{id}", spec.name)
+}
+
+/// The labels by which tools find a task's container. `origin` is absent once its spec is gone.
+pub fn container_labels(
+    id: TaskId,
+    origin: Option<(NodeId, &AssignedTask, &ServiceSpec)>,
+) -> Labels {
+    let mut labels = Labels::new();
+    let mut own = vec![("task", String::new()), ("task.id", id.to_string())];
+    if let Some((node, task, spec)) = origin {
+        labels = super::labels(&spec.task.container.labels, &spec.stack);
+        own.extend([
+            ("task.name", task_name(spec, task.slot, Some(node), id)),
+            ("node.id", node.to_string()),
+            ("service.id", task.service.to_string()),
+            ("service.name", spec.name.to_string()),
+        ]);
+    }
+    labels.extend(own.into_iter().map(|(key, value)| (format!("com.docker.swarm.{key}"), value)));
+    labels
 }
 
 /// Docker's 64 hex digits: the task's own bits, twice.

@@ -107,20 +107,10 @@ impl Container {
 
     /// The image's, the spec's and Swarm's, each overriding those before.
     pub fn labels(&self) -> Labels {
-        let mut labels = Labels::new();
-        let mut own = vec![("task", String::new()), ("task.id", self.id.to_string())];
-        if let Some(Origin { node, task, revision, spec, image, .. }) = &self.origin {
-            labels.extend(image.iter().flat_map(|image| image.config.labels.clone()));
-            labels.extend(show::labels(&spec.container.labels, &revision.spec.stack));
-            own.extend([
-                ("task.name", self.name()),
-                ("node.id", node.to_string()),
-                ("service.id", task.service.to_string()),
-                ("service.name", revision.spec.name.to_string()),
-            ]);
-        }
-        labels
-            .extend(own.into_iter().map(|(key, value)| (format!("com.docker.swarm.{key}"), value)));
+        let image = self.origin.as_ref().and_then(|origin| origin.image.as_ref());
+        let mut labels = image.map(|image| image.config.labels.clone()).unwrap_or_default();
+        let origin = self.origin.as_ref().map(|it| (it.node, &it.task, &*it.revision.spec));
+        labels.extend(show::container_labels(self.id, origin));
         labels
     }
 }

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_docker::show::container_id;
+use muster_docker::show::{self, container_id};
 use muster_model::{
-    image::ImageRef,
     spec::{Mount, MountSource, NetworkMode, Protocol},
     task::{Exit, PublishedPort},
     time::Timestamp,
@@ -174,13 +173,8 @@ fn shown_command(words: &[String]) -> String {
 }
 
 fn image_name(origin: Option<&Origin>) -> String {
-    let Some(image) = origin.and_then(|origin| origin.spec.image.as_ref()) else {
-        return String::new();
-    };
-    match (&image.reference, &image.pinned) {
-        (ImageRef::Named(name), Some(pin)) if name.digest.is_none() => format!("{name}@{pin}"),
-        (reference, _) => reference.to_string(),
-    }
+    let image = origin.and_then(|origin| origin.spec.image.as_ref());
+    image.map(|image| show::image(image).to_string()).unwrap_or_default()
 }
 
 fn image_id(origin: Option<&Origin>) -> String {

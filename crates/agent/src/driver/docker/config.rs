@@ -2,7 +2,7 @@
 //!
 //! Invariant: it does no I/O, holds no secret, and leaves checks and restarts to the agent.
 
-use muster_docker::{STACK_LABEL, show};
+use muster_docker::show;
 use muster_image::ImageConfig;
 use muster_model::{
     Labels,
@@ -21,19 +21,8 @@ pub fn name(Order { task, revision, .. }: Order, node: NodeId) -> String {
     show::task_name(&revision.spec, task.slot, Some(node), task.id)
 }
 
-pub fn labels(order: Order, node: NodeId) -> Labels {
-    let (task, service) = (order.task, &order.revision.spec);
-    let swarm = [
-        ("task", String::new()),
-        ("task.id", task.id.to_string()),
-        ("task.name", name(order, node)),
-        ("node.id", node.to_string()),
-        ("service.id", task.service.to_string()),
-        ("service.name", service.name.to_string()),
-    ];
-    let mut labels = service.task.container.labels.clone();
-    labels.extend(swarm.map(|(key, value)| (format!("com.docker.swarm.{key}"), value)));
-    labels.extend(service.stack.as_ref().map(|stack| (STACK_LABEL.to_owned(), stack.to_string())));
+pub fn labels(Order { task, revision, .. }: Order, node: NodeId) -> Labels {
+    let mut labels = show::container_labels(task.id, Some((node, task, &revision.spec)));
     labels.insert(TASK_LABEL.to_owned(), task.id.to_string());
     labels
 }

@@ -5,7 +5,7 @@
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE};
-use muster_docker::client::Call;
+use muster_docker::{client::Call, show};
 use muster_image::ImageConfig;
 use muster_model::{
     content::Payload,
@@ -53,12 +53,12 @@ struct Failure {
 
 /// What dockerd knows the image by.
 pub fn reference(image: &ImageSpec) -> String {
-    named(image).map_or_else(|| image.reference.to_string(), |name| name.to_string())
+    show::image(image).to_string()
 }
 
 fn named(image: &ImageSpec) -> Option<ImageName> {
-    let ImageRef::Named(name) = &image.reference else { return None };
-    Some(ImageName { digest: name.digest.clone().or(image.pinned.clone()), ..name.clone() })
+    let ImageRef::Named(name) = show::image(image) else { return None };
+    Some(name)
 }
 
 impl Images {
