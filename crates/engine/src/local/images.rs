@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use axum::{
-    Json,
+    Extension, Json,
     body::Body,
     extract::State,
     http::header,
     response::{IntoResponse, Response},
 };
 use muster_api::view::ErrorCode;
+use muster_docker::ApiVersion;
 use muster_image::{ImageStore, ImageSummary};
 use muster_model::{
     Labels,
@@ -22,24 +23,26 @@ use crate::{
     Engine,
     error::Error,
     extract::{Name, Query},
+    filters::moment,
     respond::JSON_MEDIA,
-    version::Version,
 };
 
-const FILTERS: [&str; 5] = ["before", "dangling", "label", "reference", "since"];
+const FILTERS: [&str; 6] = ["before", "dangling", "label", "reference", "since", "until"];
 
 pub async fn list(
     State(engine): State<Engine>,
-    version: Version,
+    Extension(version): Extension<ApiVersion>,
     query: Query,
 ) -> Result<Json<Value>, Error> {
     let (store, filters) = (&engine.node.images, query.filters(&FILTERS)?);
     let dangling = filters.flag("dangling")?;
     let globs = filters.values("reference").iter().map(String::as_str);
-    let globs = globs.chain(query.get("filter").filter(|_| version < Version(1, 41)));
+    let globs = globs.chain(query.get("filter").filter(|_| version < ApiVersion::new(1, 41)));
     let globs = globs.map(glob).collect::<Result<Vec<_>, _>>()?;
     let age = |key| filters.values(key).last().map(|name| find(store, name)).transpose();
     let (before, since) = (age("before")?, age("since")?);
+    let until = filters.values("until").iter().map(|text| moment(text));
+    let until = until.collect::<Result<Vec<_>, _>>()?;
     let containers = container::list(&engine, false).await.unwrap_or_default();
     let in_use = containers.iter().filter_map(|it| Some(&it.origin.as_ref()?.image.as_ref()?.id));
 
@@ -48,6 +51,7 @@ pub async fn list(
         let passes = dangling.is_none_or(|dangling| dangling == image.names.is_empty())
             && filters.labels("label", &labels)
             && before.as_ref().is_none_or(|other| image.created < other.created)
+            && until.iter().all(|until| image.created.is_none_or(|created| created < *until))
             && since.as_ref().is_none_or(|other| image.created > other.created);
         if !globs.is_empty() {
             let forms = |name: &ImageName| [name.to_string(), repository(name)];
@@ -57,7 +61,7 @@ pub async fn list(
         }
         (passes && (globs.is_empty() || !image.names.is_empty())).then(|| {
             let (mut tags, mut digests) = (json!(image.names), json!(repo_digests(&image)));
-            if image.names.is_empty() && version < Version(1, 43) {
+            if image.names.is_empty() && version < ApiVersion::new(1, 43) {
                 (tags, digests) = (json!(["<none>:<none>"]), json!(["<none>@<none>"]));
             }
             json!({

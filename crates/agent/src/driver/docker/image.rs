@@ -5,7 +5,7 @@
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE};
-use muster_docker::client::Call;
+use muster_docker::{client::Call, show};
 use muster_image::ImageConfig;
 use muster_model::{
     content::Payload,
@@ -38,20 +38,27 @@ struct Inspected {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Progress {
     status: String,
-    error: Option<String>,
+    /// The field `error`, which says the same, is deprecated since API 1.48.
+    error_detail: Option<Failure>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Failure {
+    message: String,
 }
 
 /// What dockerd knows the image by.
 pub fn reference(image: &ImageSpec) -> String {
-    named(image).map_or_else(|| image.reference.to_string(), |name| name.to_string())
+    show::image(image).to_string()
 }
 
 fn named(image: &ImageSpec) -> Option<ImageName> {
-    let ImageRef::Named(name) = &image.reference else { return None };
-    Some(ImageName { digest: name.digest.clone().or(image.pinned.clone()), ..name.clone() })
+    let ImageRef::Named(name) = show::image(image) else { return None };
+    Some(name)
 }
 
 impl Images {
@@ -138,7 +145,7 @@ pub async fn follow(call: Call, say: &(dyn Fn(String) + Sync)) -> Outcome {
         let line = timeout(STALL_MAX, body.line()).await.map_err(|_| "dockerd has stalled")?;
         match line.map_err(text)? {
             None => return Ok(()),
-            Some(Progress { error: Some(cause), .. }) => return Err(cause),
+            Some(Progress { error_detail: Some(cause), .. }) => return Err(cause.message),
             Some(_) if said.is_some_and(|at| at.elapsed() < PROGRESS_PERIOD) => {}
             Some(Progress { status, .. }) => {
                 said = Some(Instant::now());
@@ -160,4 +167,32 @@ fn authorization(registry: &str, login: &RegistryLogin) -> String {
     let hub = (registry == DEFAULT_REGISTRY).then_some("https://index.docker.io/v1/");
     fields["serveraddress"] = hub.unwrap_or(registry).into();
     BASE64_URL_SAFE.encode(fields.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_docker::client::Client;
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::UnixListener,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pull_that_fails_after_a_good_status_gives_its_cause() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("docker.sock");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let dockerd = async {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+            let failure = json!({"errorDetail": {"message": "no space left"}});
+            let answer = format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{failure}\r\n");
+            lines.get_mut().write_all(answer.as_bytes()).await.unwrap();
+        };
+        let call = Client::unix(&socket).post("/images/create");
+        let (pulled, ()) = tokio::join!(follow(call, &drop), dockerd);
+        assert_eq!(pulled, Err("no space left".to_owned()));
+    }
 }
