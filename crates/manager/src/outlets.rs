@@ -152,14 +152,15 @@ impl Outlets {
 
     fn follow(&mut self, Gathered { state, changes }: Gathered) {
         let touched = self.dispatcher.follow(&state, changes.as_deref(), Instant::now());
-        let changes = changes.unwrap_or_default();
+        let (is_gap, changes) = (changes.is_none(), changes.unwrap_or_default());
         self.turns.placed(changes.iter().filter(|it| places(it)).count(), Instant::now());
-        if self.dispatcher.holds_a_stop() || changes.iter().any(silences) {
+        if is_gap || self.dispatcher.holds_a_stop() || changes.iter().any(silences) {
             self.turns.press(Instant::now());
         }
         let ordered = ordered(&state, &changes);
         for node in touched.into_iter().filter(|node| self.open.contains_key(node)) {
-            self.turns.wait(node, ordered.get(&node).copied().unwrap_or(Line::News));
+            let otherwise = || if self.dispatcher.awaits(node) { Line::Orders } else { Line::News };
+            self.turns.wait(node, ordered.get(&node).copied().unwrap_or_else(otherwise));
         }
     }
 
@@ -191,7 +192,10 @@ fn places(change: &Change) -> bool {
 
 /// Whether traffic has to avoid a node from now on.
 fn silences(change: &Change) -> bool {
-    matches!(change, Change::PutNode(node) if node.status != NodeStatus::Ready)
+    match change {
+        Change::PutNode(node) => node.status != NodeStatus::Ready,
+        other => matches!(other, Change::DeleteNode(_)),
+    }
 }
 
 /// The nodes that are to start or stop a task.

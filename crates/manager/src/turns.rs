@@ -34,9 +34,9 @@ const NEWS_FACTOR: u64 = 16;
 pub(crate) enum Line {
     /// Of other nodes' tasks, or that its reports are stored.
     News,
-    /// To start or stop a task of a large change.
+    /// To start or stop a task of a large change, or to confirm news for which a task is held.
     Orders,
-    /// The same of a small change, or that a task is no longer held.
+    /// To start or stop a task of a small change, or that a task is no longer held.
     Hurried,
     /// The first assignment of its session.
     First,

@@ -16,6 +16,9 @@ use crate::foresight::Foresight;
 /// Commits kept for the slowest reader. Each holds a version of the state in memory.
 const BACKLOG_MAX: usize = 64;
 
+/// Changes for which readers may be kept waiting, Raft's calls among them. It is a full pass.
+const IN_PLACE_MAX: usize = 8192;
+
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub state: State,
@@ -61,9 +64,10 @@ impl Feed {
     /// it would have every part of its maps that changes copied, which takes twice as long.
     pub fn advance(&self, state: &mut State, changes: &Arc<[Change]>) {
         let apply = |state: &mut State| changes.iter().for_each(|change| state.apply(change));
-        let only_rises = !changes.iter().any(|change| matches!(change, Change::SetSequence(_)));
+        let is_usual = (1..=IN_PLACE_MAX).contains(&changes.len())
+            && !changes.iter().any(|change| matches!(change, Change::SetSequence(_)));
         let in_place = self.latest.send_if_modified(|latest| {
-            let in_place = only_rises && latest.sequence() == state.sequence();
+            let in_place = is_usual && latest.sequence() == state.sequence();
             if in_place {
                 drop(std::mem::take(state));
                 apply(latest);
@@ -116,5 +120,34 @@ impl Commits {
         };
         self.seen = Some(commit.state.sequence());
         Some(commit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn advancing_leaves_a_readers_copy_alone_and_a_replay_takes_nothing_back() {
+        let (feed, mut state) = (Feed::new(), State::default());
+        let (mut commits, changes) =
+            (feed.commits(), [Change::ForgetReceipts { through: 0 }].into());
+        let first = commits.next().await.unwrap().state;
+        feed.advance(&mut state, &changes);
+        feed.advance(&mut state, &changes);
+        assert_eq!((first.sequence(), state.sequence()), (0, 2));
+
+        let mut replayed = State::default();
+        for expected in [2, 2, 3] {
+            feed.advance(&mut replayed, &changes);
+            assert_eq!(feed.latest().borrow().sequence(), expected);
+        }
+        for expected in 1..=3 {
+            let commit = commits.next().await.unwrap();
+            assert_eq!(
+                (commit.state.sequence(), commit.changes.as_ref()),
+                (expected, Some(&changes))
+            );
+        }
     }
 }
