@@ -58,6 +58,12 @@ soak:
 	$(CARGO) run --locked --profile $(PROFILE) -p muster-sim -- --for $(FOR)
 	@MUSTER_SOAK=1 $(MAKE) --no-print-directory test ARGS='--test it $(ARGS)'
 
+.PHONY: chaos endurance
+chaos endurance:
+	@scripts/install build cluster chaos
+	$(CARGO) build --locked --profile $(PROFILE) -p muster -p muster-chaos
+	@scripts/as-root $(bin)/muster-chaos $@ --muster $(bin)/muster $(ARGS)
+
 quick:
 	@scripts/install build
 	$(CARGO) test --locked --workspace --no-fail-fast $(ARGS) -- --skip as_root

@@ -89,6 +89,11 @@ impl Host {
         &self.0.name
     }
 
+    /// Whether its `/dev` is not the machine's.
+    pub(crate) fn has_own_devices(&self) -> bool {
+        self.0.kind == Kind::Systemd
+    }
+
     /// A folder on disk, at the same path in the host and outside. Commands start in it.
     pub fn dir(&self) -> &Path {
         &self.0.dir

@@ -30,8 +30,18 @@ pub fn call_api(socket: &Path, request: &str, body: impl AsRef<[u8]>) -> io::Res
 
 /// As [`call_api`], with the status, whichever it is.
 pub fn ask_api(socket: &Path, request: &str, body: impl AsRef<[u8]>) -> io::Result<(u16, String)> {
+    ask_api_within(PATIENCE, socket, request, body)
+}
+
+/// As [`ask_api`], for a client that gives up after a silence of `limit`.
+pub fn ask_api_within(
+    limit: Duration,
+    socket: &Path,
+    request: &str,
+    body: impl AsRef<[u8]>,
+) -> io::Result<(u16, String)> {
     let stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(limit))?;
     exchange(stream, request, body.as_ref())
 }
 

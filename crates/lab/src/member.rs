@@ -5,10 +5,11 @@
 use std::net::Ipv4Addr;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::{Cable, Host, Node, Switch, wait_for};
+use crate::{Cable, Host, LoopDisk, Node, Switch, wait_for};
 
 /// A [`Node`] on a switch.
 pub struct Member {
@@ -17,6 +18,7 @@ pub struct Member {
     /// `None` while it is powered off.
     cable: Option<Cable>,
     switch: Switch,
+    disk: Option<LoopDisk>,
 }
 
 impl Member {
@@ -26,7 +28,17 @@ impl Member {
         let node = Node::with_data_dir(binary, host, disk);
         let address = switch.new_address();
         let cable = Some(switch.plug(&node.host, address));
-        Self { node, address, cable, switch: switch.clone() }
+        Self { node, address, cable, switch: switch.clone(), disk: None }
+    }
+
+    /// Puts its data directory, which must be new, on a file system of its own of `mebibytes`. The
+    /// test then finds the files by [`Host::path`], and the socket where it always is.
+    pub fn give_disk(&mut self, mebibytes: u32) {
+        self.disk.insert(LoopDisk::new(self.node.data_dir(), mebibytes)).mount(&self.node.host);
+    }
+
+    pub fn disk(&self) -> Option<&LoopDisk> {
+        self.disk.as_ref()
     }
 
     /// Its host's name, and so its node's unless `--name` gives another.
@@ -68,6 +80,21 @@ impl Member {
         }
     }
 
+    /// Narrows its link to `kilobits` a second each way. What exceeds that is delayed, and lost
+    /// once it would wait longer than `delay`.
+    pub fn throttle(&self, kilobits: u32, delay: Duration) {
+        let queue = format!("tbf rate {kilobits}kbit burst 2k latency {}ms", delay.as_millis());
+        if let Some(cable) = &self.cable {
+            cable.set_queue(&self.host, &queue);
+        }
+    }
+
+    pub fn unthrottle(&self) {
+        if let Some(cable) = &self.cable {
+            cable.set_queue(&self.host, "noqueue");
+        }
+    }
+
     /// Undoes [`Member::cut`] and [`Member::mute_towards`].
     pub fn heal(&self) {
         if let Some(cable) = &self.cable {
@@ -86,12 +113,14 @@ impl Member {
         self.signal(Signal::CONT);
     }
 
-    /// Ends every process at once, and peers hear nothing of it. Unlike in a real power cut,
-    /// writes that were not synced survive.
+    /// Ends every process at once, and peers hear nothing of it. Writes that were not synced
+    /// are lost only if it has a [disk](Member::give_disk) of its own.
     pub fn power_off(&mut self) {
         let Some(cable) = self.cable.take() else { return };
         cable.cut();
         self.node.kill();
+        // The end of a container would sync the disk.
+        self.disk.iter().for_each(LoopDisk::cut_power);
         self.host.end();
         self.node.host = self.host.successor();
     }
@@ -100,6 +129,7 @@ impl Member {
     pub fn power_on(&mut self) {
         if !self.is_on() {
             self.cable = Some(self.switch.plug(&self.node.host, self.address));
+            self.disk.iter().for_each(|disk| disk.mount(&self.node.host));
         }
     }
 

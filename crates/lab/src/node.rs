@@ -33,6 +33,14 @@ impl Node {
         Self { host: host.clone(), binary, data_dir, serve: None, earlier_log: String::new() }
     }
 
+    pub(crate) fn binary(&self) -> &Path {
+        &self.binary
+    }
+
+    pub(crate) fn serve_pid(&self) -> Option<u32> {
+        self.serve.as_ref().map(Process::pid)
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.data_dir.clone()
     }
@@ -100,7 +108,7 @@ impl Node {
     }
 
     /// Whether `muster serve` runs, or has ended unasked.
-    pub(crate) fn was_started(&self) -> bool {
+    pub fn was_started(&self) -> bool {
         self.serve.is_some()
     }
 

@@ -71,6 +71,13 @@ impl Cable {
     pub fn mend(&self) {
         self.switch.sh(&format!("ip link set {} master bridge0", self.port));
     }
+
+    /// Gives both its ends a queueing discipline, in the words of `tc`.
+    pub(crate) fn set_queue(&self, host: &Host, queue: &str) {
+        for (end, link) in [(&self.switch, self.port.as_str()), (host, "eth0")] {
+            end.sh(&format!("tc qdisc replace dev {link} root {queue}"));
+        }
+    }
 }
 
 impl Host {

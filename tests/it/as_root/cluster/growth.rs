@@ -1,8 +1,6 @@
 //! What nodes hold after many failures and runs.
 
-use std::{fs, path::Path};
-
-use muster_lab::{Member, wait_for};
+use muster_lab::{Holdings, Member, wait_for};
 use muster_model::limits::{EVENTS_BASE, EVENTS_PER_TASK, RUNS_MAX, TASKS_PER_SLOT_MAX};
 
 use super::fixture::*;
@@ -24,47 +22,6 @@ const PER_ROUND: usize = 10;
 const COMPACTION_ROUNDS: usize = 15;
 const SLOTS: usize = EVERYONE.len() + 4;
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Holdings {
-    /// Of all its processes, less the pages of the binary.
-    memory_kib: u64,
-    descriptors: u64,
-    files: u64,
-    stored_bytes: u64,
-    /// The part of `stored_bytes` that is a manager's log and snapshot.
-    store_bytes: u64,
-}
-
-impl Holdings {
-    fn of(node: &Member) -> Self {
-        let (files, stored_bytes) = measure(&node.data_dir());
-        let store_bytes = measure(&node.data_dir().join("store")).1;
-        let mut all = Self { files, stored_bytes, store_bytes, ..Self::default() };
-        // The first is the host's own.
-        for process in node.host.processes().iter().filter(|process| process.pid > 1) {
-            let dir = node.host.path(format!("/proc/{}", process.pid));
-            let status = fs::read_to_string(dir.join("status")).unwrap_or_default();
-            let memory = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-            all.memory_kib +=
-                memory.map_or(0, |it| it.trim_matches([' ', '\t', 'k', 'B']).parse().unwrap());
-            all.descriptors += fs::read_dir(dir.join("fd")).map_or(0, |open| open.count() as u64);
-        }
-        all
-    }
-}
-
-/// The entries below `dir`, and the bytes of its files.
-fn measure(dir: &Path) -> (u64, u64) {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.fold((0, 0), |(count, bytes), entry| {
-        let (below, more) = match entry.metadata() {
-            Ok(it) if it.is_dir() => measure(&entry.path()),
-            other => (0, other.map_or(0, |it| it.len())),
-        };
-        (count + 1 + below, bytes + more)
-    })
-}
-
 /// Brings about `count` failures and runs, and gives what each node holds at their end.
 fn churn(site: &Site, count: usize) -> [Holdings; EVERYONE.len()] {
     let mut samples = Vec::new();
@@ -72,7 +29,7 @@ fn churn(site: &Site, count: usize) -> [Holdings; EVERYONE.len()] {
         site["m1"].run(&["job", "run", "app_good"]).success();
         site["m2"].run(&["job", "run", "app_bad"]).exits(1).says(&["max_attempts (1)"]);
         assert!(site.at("m3").history("app").len() <= SLOTS * TASKS_PER_SLOT_MAX);
-        samples.push(EVERYONE.map(|name| Holdings::of(&site[name])));
+        samples.push(EVERYONE.map(|name| site[name].holdings()));
     }
     let recent = samples.iter().rev().take(COMPACTION_ROUNDS);
     let least = |at: usize, of: fn(&Holdings) -> u64| {
@@ -90,8 +47,8 @@ fn at_rest(node: &Member) -> Holdings {
     let mut last = None;
     wait_for("the node to come to rest", || {
         let has_shim = node.host.sh("cat /proc/*/comm || true").contains("shim");
-        let now = Holdings::of(node);
-        let counts = (now.descriptors, now.files);
+        let now = node.holdings();
+        let counts = (now.all().descriptors, now.files);
         (last.replace(counts) == Some(counts) && !has_shim).then_some(now)
     })
 }
@@ -119,14 +76,17 @@ fn nodes_hold_no_more_after_many_failures_and_runs_than_after_a_few() {
     let files = early.iter().map(|it| it.files).sum::<u64>() + MANAGERS.len() as u64;
     let within = |early: u64, late: u64| late * 100 <= early * 120;
     wait_for("old logs and descriptors to go", || {
-        let now = EVERYONE.map(|name| Holdings::of(&site[name]));
-        let closed =
-            early.iter().zip(&now).all(|(old, new)| within(old.descriptors, new.descriptors));
+        let now = EVERYONE.map(|name| site[name].holdings());
+        let closed = early
+            .iter()
+            .zip(&now)
+            .all(|(old, new)| within(old.all().descriptors, new.all().descriptors));
         let gone = now.iter().map(|it| it.files).sum::<u64>() <= files;
         if closed && gone { Ok(()) } else { Err(format!("{now:#?}")) }
     });
     for (early, late) in early.iter().zip(&late).filter(|_| scaled(false, true)) {
-        assert!(within(early.memory_kib, late.memory_kib), "{early:?} became {late:?}");
+        let (before, after) = (early.all().memory_kib, late.all().memory_kib);
+        assert!(within(before, after), "{early:?} became {late:?}");
         assert!(within(early.stored_bytes, late.stored_bytes), "{early:?} became {late:?}");
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod addresses;
 mod certificates;
+mod chaos;
 mod doctor;
 mod draining;
 mod encryption;
