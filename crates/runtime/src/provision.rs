@@ -114,6 +114,8 @@ impl Provisioner {
         let rules = devices.and_then(|nodes| device_rules(&launch.spec.container, nodes));
         self.cgroups.enclose(&launch.within)?;
         blueprint.cgroup.create(&settings, rules.as_deref())?;
+        // Had they been swept away in between, that would have made them anew without their limits.
+        self.cgroups.enclose(&launch.within)?;
         blueprint.save(&paths)
     }
 

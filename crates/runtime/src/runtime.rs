@@ -28,7 +28,7 @@ use tokio::{
 
 use crate::{
     blueprint::{Blueprint, Source},
-    cgroup::Subtree,
+    cgroup::{SWEEPS_MAX, Subtree},
     console::{self, Console},
     docker_socket::{OwnSocket, is_docker_socket},
     error::{Doing, Result, RuntimeError},
@@ -189,23 +189,49 @@ impl Runtime {
 
     /// Returns once the command has been executed. With no `network`, the task is in the node's.
     pub async fn start(&self, launch: &Launch, network: Option<OwnedFd>) -> Result<Started> {
+        for _ in 1..SWEEPS_MAX {
+            let network = network.as_ref().map(OwnedFd::try_clone).transpose();
+            match self.try_start(launch, network.doing("hold the task's network")?).await? {
+                Err(_) if self.lacks_cgroups(launch).await => {}
+                outcome => return outcome,
+            }
+        }
+        self.try_start(launch, network).await?
+    }
+
+    /// With the inner error, the command has not been executed.
+    async fn try_start(
+        &self,
+        launch: &Launch,
+        network: Option<OwnedFd>,
+    ) -> Result<Result<Started>> {
         let (id, launch, this) = (launch.id, launch.clone(), self.clone());
-        self.blocking(move |shared| {
+        let shim = self.blocking(move |shared| {
             if launch.spec.mounts.iter().any(asks_for_docker) {
                 this.docker_socket()?;
             }
-            shared.ensure_shim(&launch, network)
-        })
-        .await?;
+            Ok(shared.ensure_shim(&launch, network))
+        });
+        if let Err(error) = shim.await? {
+            return Ok(Err(error));
+        }
         match self.find(id).await? {
-            Found::Running(started) => Ok(started),
+            Found::Running(started) => Ok(Ok(started)),
             // It was over before its shim had answered, which `wait` will say.
-            Found::Ended(Ended { started: Some(started), .. }) => Ok(started),
-            Found::Ended(Ended { error: Some(error), .. }) => Err(RuntimeError::Reported(error)),
+            Found::Ended(Ended { started: Some(started), .. }) => Ok(Ok(started)),
+            Found::Ended(Ended { error: Some(error), .. }) => {
+                Ok(Err(RuntimeError::Reported(error)))
+            }
             Found::Ended(_) | Found::NeverStarted => {
                 Err(RuntimeError::Reported("the task's shim was killed while starting it".into()))
             }
         }
+    }
+
+    async fn lacks_cgroups(&self, launch: &Launch) -> bool {
+        let launch = launch.clone();
+        let whole = self.blocking(move |it| Ok(it.node.prepare(&launch)?.0.cgroup.is_whole()));
+        whole.await.is_ok_and(|whole| !whole)
     }
 
     /// The task's process, if it runs. A shim that is still starting its task is waited for.

@@ -2,6 +2,7 @@
 
 mod access;
 mod address_pools;
+mod cgroups;
 mod chores;
 mod cluster;
 mod compose;

@@ -2,6 +2,8 @@
 //!
 //! Invariant: nothing outside the subtree is changed, except that on cgroup v2 the
 //! root must pass its controllers down, for which a container's has to be emptied.
+//! On v1 a cgroup with no process may vanish at any time: at each reload, systemd sweeps them
+//! out of the hierarchies that it has no use for.
 
 mod device_filter;
 mod discover;
@@ -42,6 +44,9 @@ const HELPERS: &str = "helpers";
 /// The v1 controllers that every task is in; others only if it has a setting there.
 const ALWAYS_JOINED: [&str; 5] = ["cpu", "cpuacct", "devices", "memory", "pids"];
 
+/// How often a step is taken while its cgroups keep being swept away under it.
+pub(crate) const SWEEPS_MAX: usize = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Version {
     /// Also the hybrid of both, where v2 has no controllers.
@@ -80,15 +85,17 @@ impl Subtree {
         let subtree = Self::find(layout)?;
         let record = serde_json::to_vec(&subtree).doing("encode the cgroups' places")?;
         fs::write(layout.cgroups_record(), record).doing("record the cgroups' places")?;
-        for root in &subtree.roots {
-            create(root)?;
-            if subtree.version == Version::V2 {
-                vacate(&root.mount).doing("move the processes out of the top cgroup")?;
-                [&root.mount, &root.dir].into_iter().for_each(|dir| pass_controllers_down(dir));
-            }
-            create(&root.child(HELPERS))?;
-        }
+        subtree.roots.iter().try_for_each(|root| despite_sweeps(|| subtree.create_root(root)))?;
         Ok(subtree)
+    }
+
+    fn create_root(&self, root: &Place) -> Result<()> {
+        create(root)?;
+        if self.version == Version::V2 {
+            vacate(&root.mount).doing("move the processes out of the top cgroup")?;
+            [&root.mount, &root.dir].into_iter().for_each(|dir| pass_controllers_down(dir));
+        }
+        create(&root.child(HELPERS))
     }
 
     pub fn find(layout: &Layout) -> Result<Self> {
@@ -102,8 +109,11 @@ impl Subtree {
     pub fn shelter(&self, pid: u32) -> Result<()> {
         self.roots.iter().try_for_each(|root| {
             let procs = root.child(HELPERS).dir.join("cgroup.procs");
-            write(&procs, &pid.to_string())
-                .doing_with(|| format!("move a helper into {}", procs.display()))
+            despite_sweeps(|| {
+                self.create_root(root)?;
+                write(&procs, &pid.to_string())
+                    .doing_with(|| format!("move a helper into {}", procs.display()))
+            })
         })
     }
 
@@ -225,6 +235,10 @@ impl TaskCgroup {
         self.own.iter().try_for_each(join).doing("enter the task's cgroup")
     }
 
+    pub fn is_whole(&self) -> bool {
+        self.own.iter().all(|place| place.dir.exists())
+    }
+
     pub fn contains(&self, pid: Pid) -> bool {
         self.own.first().is_some_and(|place| members(&place.dir).contains(&pid))
     }
@@ -247,6 +261,10 @@ impl TaskCgroup {
             .unwrap_or_default();
         events.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
     }
+}
+
+fn despite_sweeps(step: impl Fn() -> Result<()>) -> Result<()> {
+    (1..SWEEPS_MAX).fold(step(), |outcome, _| outcome.or_else(|_| step()))
 }
 
 /// Removes a cgroup, and those of the `depth` around it that have nothing else.
