@@ -273,7 +273,7 @@ impl Directory {
         let _ = fs::remove_file(self.path(&draft_of(name)));
     }
 
-    fn sync(&self) -> Result<(), StoreError> {
+    pub fn sync(&self) -> Result<(), StoreError> {
         self.handle.sync_all().map_err(|error| StoreError::disk(&self.path, error))
     }
 }

@@ -8,13 +8,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use openraft::LogIdOptionExt;
 use tokio::sync::{mpsc, watch};
 
 use crate::{
     StoreError,
     directory::{Directory, LOG, SNAPSHOT},
     error::blocking,
-    log_file::{Extent, LogFile},
+    log_file::{Edit, Extent, LogFile},
     machine::Image,
     snapshot::Snapshots,
 };
@@ -66,11 +67,20 @@ impl Disk {
         let (snapshots, image) = Snapshots::open(directory.clone())?;
         let log = LogFile::open(directory.sealer(LOG), directory.witness()?)?;
         let growth = watch::Sender::new(log.verify()?);
-        match (image.applied, log.bounds()?.last_purged_log_id) {
+        let bounds = log.bounds()?;
+        match (image.applied, bounds.last_purged_log_id) {
             (None, Some(_)) => return Err(directory.missing(SNAPSHOT)),
             (applied, purged) if applied < purged => {
                 let detail = "it is older than the start of the log";
                 return Err(StoreError::damaged(&directory.path(SNAPSHOT), detail));
+            }
+            (Some(applied), purged) if Some(applied) > purged => {
+                // The last run may have ended before the snapshot's name was synced.
+                directory.sync()?;
+                // Raft finishes an interrupted install itself only if the log ends in no later term.
+                if bounds.last_log_id.next_index() <= applied.index {
+                    log.write(&[Edit::Purge(applied)])?;
+                }
             }
             _ => {}
         }

@@ -108,15 +108,16 @@ async fn write(disk: Arc<Disk>, tail: Tail, mut queue: mpsc::Receiver<(Edit, IOF
             Edit::Vote(_) | Edit::Truncate(_) | Edit::Purge(_) => None,
         });
         let written = disk.run(move |disk| disk.log.write(&edits)).await;
+        // Before the callbacks: once a truncation is done, lower indexes are appended again.
+        if let Some(first) = first.filter(|_| written.is_ok()) {
+            tail.lock().retain(|index, _| index + TAIL_WRITTEN >= first);
+        }
         for callback in callbacks {
             let result = written.as_ref().map(drop);
             callback.io_completed(result.map_err(|error| io::Error::other(error.to_string())));
         }
         let Ok(appended) = written else { return };
         disk.growth.send_modify(|growth| *growth += appended);
-        if let Some(first) = first {
-            tail.lock().retain(|index, _| index + TAIL_WRITTEN >= first);
-        }
     }
 }
 
