@@ -66,8 +66,19 @@ impl Context {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Contexts {
+    format: Format,
     pub current: Option<String>,
     pub contexts: BTreeMap<String, Context>,
+}
+
+/// The default is the one that this release writes.
+#[derive(PartialEq, PartialOrd, Serialize, Deserialize)]
+struct Format(u32);
+
+impl Default for Format {
+    fn default() -> Self {
+        Self(1)
+    }
 }
 
 impl Contexts {
@@ -79,6 +90,20 @@ impl Contexts {
             Err(_) if !path.exists() => return Ok(Self::default()),
             Err(failure) => return Err(failure),
         };
+        /// All that another format is sure to share with this one.
+        #[derive(Deserialize)]
+        struct Header {
+            format: Format,
+        }
+        if let Ok(Header { format }) = toml::from_str(&text)
+            && format > Format::default()
+        {
+            return Err(usage(format!(
+                "{} has format {}, from a newer release of Muster: run that release",
+                path.display(),
+                format.0
+            )));
+        }
         toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let line = before.matches('\n').count() + 1;
@@ -129,4 +154,21 @@ fn path(variable: Variables) -> Option<PathBuf> {
 
 fn usage(cause: impl ToString) -> Failure {
     Failure::Usage(cause.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_refused_by_name() {
+        let home = tempfile::tempdir().unwrap();
+        let variable =
+            |name: &str| (name == "XDG_CONFIG_HOME").then(|| home.path().to_str().unwrap().into());
+        Contexts::default().save(&variable).unwrap();
+        assert!(Contexts::load(&variable).is_ok());
+        fs::write(path(&variable).unwrap(), "format = 2\nlater = true").unwrap();
+        let failure = Contexts::load(&variable).err().unwrap().to_string();
+        assert!(failure.contains("contexts.toml has format 2, from a newer"), "{failure}");
+    }
 }

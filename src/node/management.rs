@@ -37,6 +37,7 @@ fn remedy(error: &ManagerError, has_peers: bool) -> Remedy {
         | ManagerError::Store(
             StoreError::Damaged { .. }
             | StoreError::Newer { .. }
+            | StoreError::Unreadable { .. }
             | StoreError::Older { .. }
             | StoreError::WrongKey { .. }
             | StoreError::OtherNode { .. }
@@ -218,6 +219,11 @@ mod tests {
             (damaged.clone().into(), true, Remedy::Refill),
             (damaged.into(), false, Remedy::Exit),
             (StoreError::Newer { path: "log".into(), format: 99 }.into(), true, Remedy::Exit),
+            (
+                StoreError::Unreadable { path: "log".into(), detail: "a new field".into() }.into(),
+                true,
+                Remedy::Exit,
+            ),
             (ManagerError::Crashed("a bug".into()), false, Remedy::Restart),
         ] {
             assert_eq!(remedy(&error, has_peers), expected, "{error}");

@@ -26,6 +26,13 @@ pub enum StoreError {
         path.display()
     )]
     Newer { path: PathBuf, format: u16 },
+    /// Its bytes are as they were written, so this is no damage, and a refill would bring the same.
+    #[error(
+        "{} holds a value that this release of Muster does not know ({detail}); \
+         run the newer release that wrote it",
+        path.display()
+    )]
+    Unreadable { path: PathBuf, detail: String },
     #[error("{} has format {format}, which is not encrypted and which this release does not read; \
          move its directory away and deploy again (volumes are kept)", path.display())]
     Older { path: PathBuf, format: u16 },

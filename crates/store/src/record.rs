@@ -69,7 +69,10 @@ pub(crate) fn read<T: DeserializeOwned>(source: impl Read, path: &Path) -> Resul
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(body: &[u8], path: &Path) -> Result<T, StoreError> {
-    codec::decode(body).map_err(|error| StoreError::damaged(path, error))
+    codec::decode(body).map_err(|error| StoreError::Unreadable {
+        path: path.to_owned(),
+        detail: error.to_string(),
+    })
 }
 
 /// Returns the next record's value, checked and still encoded.
@@ -103,6 +106,13 @@ pub(crate) fn verify(mut source: impl Read, path: &Path) -> Result<Vec<u8>, Stor
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sound_record_of_an_unknown_kind_is_no_damage() {
+        let record = plain("a_later_variant").unwrap();
+        let read = read::<crate::Verdict>(&record[..], Path::new("file"));
+        assert!(matches!(read, Err(StoreError::Unreadable { .. })), "{read:?}");
+    }
 
     #[test]
     fn every_flipped_bit_and_every_cut_is_damage() {

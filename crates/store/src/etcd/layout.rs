@@ -162,7 +162,7 @@ pub(super) fn in_etcd(error: StoreError) -> StoreError {
         StoreError::Damaged { path, detail } => {
             EtcdError::Damaged { key: path.display().to_string(), detail }.into()
         }
-        StoreError::Newer { path, .. } => {
+        StoreError::Newer { path, .. } | StoreError::Unreadable { path, .. } => {
             EtcdError::Newer { key: path.display().to_string() }.into()
         }
         other => other,

@@ -60,6 +60,17 @@ async fn a_backup_restores_whole_or_not_at_all() {
     cluster.reaches(3, &cluster.write(1, 10).await).await;
 }
 
+#[test]
+fn a_backup_of_a_newer_format_is_refused_as_that() {
+    let mut record = [0, 0, 0, 0, 99, 0, 0, 0, 0, 0];
+    let checksum = crc32fast::hash(&record[4..]);
+    record[..4].copy_from_slice(&checksum.to_le_bytes());
+    let mut backup = key().writer(b"muster backup", Vec::new()).unwrap();
+    std::io::Write::write_all(&mut backup, &record).unwrap();
+    let read = read_backup(&key(), &backup.finish().unwrap()[..]);
+    assert!(matches!(read, Err(StoreError::Newer { format: 99, .. })));
+}
+
 #[tokio::test]
 async fn one_survivor_founds_a_new_cluster_that_the_old_members_cannot_disturb() {
     let mut cluster = Cluster::three().await;
