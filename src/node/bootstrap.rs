@@ -56,7 +56,7 @@ impl Bootstrap {
         let Some(Self { owed, .. }) = bootstrap else {
             return data_dir::remove(&dir.path.join(OWED));
         };
-        let noted = fs::File::create(owed).and_then(|_| fs::File::open(&dir.path)?.sync_all());
+        let noted = fs::File::create(owed).and_then(|_| muster_disk::sync_name(owed));
         noted.map_err(|cause| Failure::unwritable(owed, cause))
     }
 

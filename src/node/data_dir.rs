@@ -5,12 +5,12 @@
 //! holder the kernel names.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, File, Permissions},
     io,
     os::{
         fd::AsRawFd,
         unix::{
-            fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+            fs::{OpenOptionsExt, PermissionsExt},
             net::UnixListener,
         },
     },
@@ -47,8 +47,8 @@ impl DataDir {
         if Record::read(path)?.is_none() {
             refuse_foreign(path)?;
             let parent = path.parent().unwrap_or(path);
-            let made = fs::create_dir_all(parent)
-                .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path));
+            let made = muster_disk::create_dir(parent, 0o777)
+                .and_then(|()| muster_disk::create_dir(path, 0o700));
             made.map_err(|cause| Failure::unwritable(path, cause))?;
         }
         let dir = Self::open(path)?;
@@ -143,14 +143,9 @@ pub fn is_used(dir: &Path) -> Result<bool, Failure> {
     Ok(Record::read(dir)?.is_some_and(|record| record.id.is_some()) || dir.join(IDENTITY).exists())
 }
 
-/// Removes a file, if it is there.
+/// Removes a file for good, if it is there.
 pub fn remove(path: &Path) -> Result<(), Failure> {
-    match fs::remove_file(path) {
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-            Err(Failure::unwritable(path, cause))
-        }
-        _ => Ok(()),
-    }
+    muster_disk::remove(path).map_err(|cause| Failure::unwritable(path, cause))
 }
 
 /// With its drafts, and the damaged ones that were set aside.

@@ -5,13 +5,12 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::{self, Write},
+    fs, io,
     net::{IpAddr, SocketAddr},
-    os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
+use muster_disk::Syntax;
 use muster_manager::Contact;
 use muster_model::id::NodeId;
 use serde::{Deserialize, Serialize};
@@ -19,7 +18,8 @@ use serde::{Deserialize, Serialize};
 use super::failed;
 use crate::cli::Failure;
 
-/// Rises when a release lays the directory out in a way that an earlier one would misread.
+/// Rises when a release lays the directory out, or writes any file in it that has no version of
+/// its own, in a way that an earlier one would misread.
 const FORMAT: u32 = 2;
 
 pub const FILE: &str = "node.toml";
@@ -72,12 +72,18 @@ impl Record {
                  Run that release, or give another --data-dir."
             )));
         }
+        Syntax::Toml.check(text.as_bytes()).map_err(|cause| {
+            failure(format!(
+                "is damaged: {cause}\nRestore it from a backup, or mend it and remove its first line."
+            ))
+        })?;
         toml::from_str(&text).map(Some).map_err(damaged)
     }
 
     pub fn write(&self, dir: &Path) -> Result<(), Failure> {
         let text = toml::to_string(self).map_err(failed)?;
-        replace_file(&dir.join(FILE), format!("format = {FORMAT}\n{text}").as_bytes())
+        let text = Syntax::Toml.stamp(&format!("format = {FORMAT}\n{text}"));
+        replace_file(&dir.join(FILE), text.as_bytes())
     }
 
     /// A flag replaces what is remembered. An address that was advertised for another
@@ -102,16 +108,7 @@ impl Record {
 
 /// Durably and in one step, for its owner alone.
 pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<(), Failure> {
-    let draft = path.with_added_extension("new");
-    let write = || {
-        let mut options = File::options();
-        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        File::open(path.parent().unwrap_or(path))?.sync_all()
-    };
-    write().map_err(|cause| Failure::unwritable(path, cause))
+    muster_disk::replace(path, bytes).map_err(|cause| Failure::unwritable(path, cause))
 }
 
 #[cfg(test)]
@@ -125,6 +122,26 @@ mod tests {
             let managers = [other].into_iter().take(others).collect();
             let record = Record { forced, managers, ..Record::default() };
             assert_eq!(record.force_is_left_over(), left_over);
+        }
+    }
+
+    #[test]
+    fn no_flipped_bit_and_no_cut_makes_another_record() {
+        let (dir, address) = (tempfile::tempdir().unwrap(), "10.0.0.1:2377".parse().unwrap());
+        let managers = [(NodeId::from_bits(2), address)].into();
+        let record = Record { listen: Some(address), managers, ..Record::default() };
+        record.write(dir.path()).unwrap();
+        let whole = fs::read(dir.path().join(FILE)).unwrap();
+        for bit in 0..whole.len() * 8 {
+            let mut flipped = whole.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            for bytes in [&flipped, &whole[..bit / 8]] {
+                fs::write(dir.path().join(FILE), bytes).unwrap();
+                match Record::read(dir.path()) {
+                    Ok(read) => assert_eq!(read.as_ref(), Some(&record), "bit {bit}"),
+                    Err(failure) => assert!(failure.to_string().contains(FILE), "{failure}"),
+                }
+            }
         }
     }
 

@@ -65,7 +65,7 @@ impl MemoryFiles {
         if saved.is_err() {
             // An agent that found the old one would restart tasks that have ended since. With
             // none it waits for a manager. A full disk still lets a file be removed.
-            let _ = std::fs::remove_file(&self.on_disk);
+            let _ = muster_disk::remove(&self.on_disk);
         }
         if self.secrets.as_ref() != Some(&secrets) {
             write(&self.on_tmpfs, &secrets)?;

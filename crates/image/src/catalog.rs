@@ -10,6 +10,7 @@ use std::{
     sync::Arc,
 };
 
+use muster_disk::Syntax;
 use muster_model::{
     image::{Digest, ImageName, ImageRef, Platform},
     quantity::Bytes,
@@ -70,8 +71,8 @@ pub struct Record {
 
 impl Record {
     pub fn new(blueprint: Arc<Blueprint>, layers: &Layers) -> Result<Self, ImageError> {
-        let sizes: Option<_> = blueprint.layers.iter().map(|layer| layers.size(layer)).collect();
-        let sizes = sizes.ok_or_else(|| ErrorKind::Storage.because("one of its layers is gone"))?;
+        let size = |layer| layers.size(layer).ok_or_else(|| layers.lost(layer));
+        let sizes = blueprint.layers.iter().map(size).collect::<Result<_, _>>()?;
         let image = Image {
             id: blueprint.id.clone(),
             layers: layers.paths(&blueprint.layers),
@@ -230,7 +231,12 @@ impl CatalogFiles {
     /// An image that has lost a part is left out, so that it is pulled again.
     pub fn read(&self, layers: &Layers) -> Result<Catalog, ImageError> {
         let json = match fs::read(&self.index) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Catalog::default()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                if fs::read_dir(&self.configs).is_ok_and(|mut configs| configs.next().is_some()) {
+                    tracing::warn!("{} is missing, so no image is held", self.index.display());
+                }
+                return Ok(Catalog::default());
+            }
             result => result.map_err(on_disk(&self.index))?,
         };
         let file = self.index.display().to_string();
@@ -240,6 +246,10 @@ impl CatalogFiles {
             let cause = format!("{file} has format {}, not {FORMAT}", stored.format);
             return Err(ErrorKind::Unsupported.because(cause).fix(fix));
         }
+        Syntax::Json.check(&json).map_err(|cause| {
+            let error = ErrorKind::Storage.because(format!("{file} is damaged: {cause}"));
+            error.fix("delete it to fetch all images anew")
+        })?;
         let read = |id: &Digest| {
             let path = self.configs.join(id.hex());
             let json = fs::read(&path).map_err(on_disk(&path))?;
@@ -274,7 +284,9 @@ impl CatalogFiles {
         let known = catalog.images.iter().map(|(id, it)| (id.clone(), it.repositories.clone()));
         let (names, repositories) = (catalog.names.clone(), known.collect());
         let stored = Stored { format: FORMAT, images, names, origins, repositories };
-        self.replace(&self.index, |file| file.write_all(&serde_json::to_vec(&stored)?))
+        self.replace(&self.index, |file| {
+            file.write_all(Syntax::Json.stamp(&serde_json::to_string(&stored)?).as_bytes())
+        })
     }
 
     pub fn delete_unused_configs(&self, catalog: &Catalog) -> Result<(), ImageError> {
@@ -298,7 +310,7 @@ impl CatalogFiles {
             write(file.as_file_mut())?;
             file.as_file().sync_all()?;
             file.persist(path)?;
-            File::open(path.parent().unwrap_or(path))?.sync_all()
+            muster_disk::sync_name(path)
         };
         replace().map_err(on_disk(path))
     }

@@ -4,9 +4,7 @@
 //! without its certificate, and only its owner can ever read it.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -122,6 +120,8 @@ impl Identity {
         }
         let plain = Zeroizing::new(match (stored.sealed, unlock) {
             (false, _) => body.to_vec(),
+            // The checksum does not cover the flag, and no key would ever open this.
+            (true, _) if codec::decode::<Self>(body).is_ok() => return Err(damaged()),
             (true, None) => return Err(IdentityError::Locked),
             (true, Some(key)) => key.open(CONTEXT, body).map_err(|_| IdentityError::WrongKey)?,
         });
@@ -142,17 +142,9 @@ impl Identity {
         let checksum = Fingerprint::of(&body);
         let stored =
             Stored { version: VERSION, sealed: lock.is_some(), body: body.into(), checksum };
-
-        // One fixed name, so that a crash leaves no unsealed copy that outlasts the next save.
-        let draft = path.with_added_extension("new");
-        match fs::remove_file(&draft) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => {}
-        }
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        file.write_all(&Zeroizing::new(codec::encode(&stored).map_err(io::Error::other)?))?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()
+        muster_disk::replace(
+            path,
+            &Zeroizing::new(codec::encode(&stored).map_err(io::Error::other)?),
+        )
     }
 }

@@ -93,6 +93,7 @@ impl Runtime {
         host::ensure_directories(&layout)?;
         let cgroups = Subtree::ensure(&layout)?;
         let volumes = Volumes::new(layout.volumes());
+        volumes.finish_removals();
         for id in layout.task_ids().doing("list the tasks")? {
             for mount in
                 Blueprint::load(&layout.task(id)).into_iter().flat_map(|blueprint| blueprint.mounts)

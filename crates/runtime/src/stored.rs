@@ -3,9 +3,7 @@
 //! Invariant: a file is replaced whole, and a damaged one is never taken for an absent one.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -35,14 +33,8 @@ pub fn write(path: &Path, value: &impl Serialize) -> Result<(), RecordError> {
     let replace = || {
         let mut bytes = codec::encode(value).map_err(io::Error::other)?;
         bytes.extend(checksum(&bytes));
-        let (dir, draft) = (path.parent().unwrap_or(path), path.with_extension("new"));
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        let mut options = File::options();
-        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&bytes)?;
-        file.sync_data()?;
-        fs::rename(draft, path)?;
-        File::open(dir)?.sync_all()
+        muster_disk::create_dir(path.parent().unwrap_or(path), 0o700)?;
+        muster_disk::replace(path, &bytes)
     };
     replace().map_err(|cause| RecordError { action: "write", path: path.to_owned(), cause })
 }

@@ -11,6 +11,7 @@ use std::{
     sync::Arc,
 };
 
+use muster_disk::Syntax;
 use muster_model::{
     content::Payload,
     id::TaskId,
@@ -264,21 +265,21 @@ fn link(target: &Path, path: &Path) -> Result {
 }
 
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match fs::read(path) {
+    let read = || {
+        let json = fs::read(path)?;
+        Syntax::Json.check(&json)?;
+        io::Result::Ok(serde_json::from_slice(&json)?)
+    };
+    match read() {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).doing("read", path),
+        value => value.doing("read", path),
     }
 }
 
 fn replace(path: &Path, value: &impl Serialize) -> Result {
     let write = || {
-        make_parent(path, 0o700)?;
-        let draft = path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(value)?)?;
-        file.sync_data()?;
-        fs::rename(draft, path)?;
-        File::open(path.parent().unwrap_or(path))?.sync_all()
+        muster_disk::create_dir(path.parent().unwrap_or(path), 0o700)?;
+        muster_disk::replace(path, Syntax::Json.stamp(&serde_json::to_string(value)?).as_bytes())
     };
     write().doing("write", path)
 }

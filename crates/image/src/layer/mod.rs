@@ -93,6 +93,13 @@ impl Layers {
         recorded_size(&self.home(layer))
     }
 
+    /// For a layer that should be here.
+    pub fn lost(&self, layer: &LayerId) -> ImageError {
+        let size = self.home(layer).join("size");
+        let cause = format!("one of its layers is gone, or {} is damaged", size.display());
+        crate::ErrorKind::Storage.because(cause)
+    }
+
     pub fn claim(&self, layers: &[LayerId]) -> Vec<Claim> {
         let mut claims = lock(&self.claims);
         claims.retain(|_, claim| claim.strong_count() > 0);
@@ -129,11 +136,21 @@ impl Layers {
             match fs::rename(staging.path(), &home) {
                 // A load ran beside a pull, and the other one finished first.
                 Err(_) if recorded_size(&home).is_some() => {}
+                // It is damaged. A task may still run on it, so its files stay until the next start.
+                Err(_) if home.exists() => {
+                    fs::rename(&home, self.new_bin())?;
+                    fs::rename(staging.path(), &home)?;
+                }
                 result => result?,
             }
             File::open(&self.dir)?.sync_all()
         };
         publish().map_err(on_disk(&home))
+    }
+
+    /// Not in a folder made for it, which a full disk has no block for.
+    fn new_bin(&self) -> PathBuf {
+        self.tmp.join(format!("swept-{}", self.swept.fetch_add(1, Ordering::Relaxed)))
     }
 
     /// Takes out each layer that is neither `used` nor claimed.
@@ -147,9 +164,7 @@ impl Layers {
                 let claimed = claims.get(&home).is_some_and(|claim| claim.strong_count() > 0);
                 if !claimed && !used.contains(&home) {
                     swept.bytes += recorded_size(&home).unwrap_or(0);
-                    // Not into a folder made for them, which a full disk has no block for.
-                    let number = self.swept.fetch_add(1, Ordering::Relaxed);
-                    let bin = self.tmp.join(format!("swept-{number}"));
+                    let bin = self.new_bin();
                     fs::rename(&home, &bin)?;
                     swept.bins.push(bin);
                 }

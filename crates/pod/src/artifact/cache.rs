@@ -51,6 +51,8 @@ impl Cache {
 
     pub fn keep(&self, name: &str, download: NamedTempFile) -> io::Result<()> {
         if download.as_file().metadata()?.len() <= ARCHIVES_BYTES_MAX {
+            // A power cut must not leave half of it under the name.
+            download.as_file().sync_data()?;
             download.persist(self.archives.join(sha256(name.as_bytes())))?;
         }
         prune(&self.archives, ARCHIVES_BYTES_MAX)

@@ -11,10 +11,12 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Read, Write},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use muster_disk::Syntax;
 use muster_model::{Labels, id::TaskId, name::VolumeName, spec::VolumeSource, time::Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,9 @@ use crate::{
 
 /// Marks a copy that was cut short, which is done again and not taken for the user's data.
 const FILLING: &str = "filling";
+const SETTINGS: &str = "volume.json";
+/// Starts the name of a volume's folder while its files are deleted. No volume's name does so.
+const REMOVED: &str = ".removed-";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VolumeInfo {
@@ -99,9 +104,26 @@ impl Volumes {
 
     pub fn remove(&self, name: &VolumeName) -> Result<()> {
         let dir = self.existing(name)?;
-        let _lock = self.lock_unused(name)?;
+        let lock = self.lock_unused(name)?;
         options::unmount(&data_dir(&dir))?;
-        remove_tree(&dir)
+        // It goes in one step, so that a crash leaves no volume with half of its files.
+        let take_out = || {
+            let bin = self.dir.join(format!("{REMOVED}{}", lock.metadata()?.ino()));
+            match fs::rename(&dir, &bin) {
+                Err(cause) if cause.kind() == io::ErrorKind::StorageFull => Ok(dir.clone()),
+                moved => moved.and_then(|()| muster_disk::sync_name(&dir)).map(|()| bin),
+            }
+        };
+        remove_tree(&take_out().doing_with(|| format!("remove {}", dir.display()))?)
+    }
+
+    /// Deletes what a crash has left of removed volumes. What stays costs only space.
+    pub(crate) fn finish_removals(&self) {
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(REMOVED.as_bytes()) {
+                drop(remove_tree(&entry.path()));
+            }
+        }
     }
 
     /// Writes the volume's files as a tar archive.
@@ -313,13 +335,29 @@ fn fill_by(dir: &Path, copy: impl FnOnce(&File) -> io::Result<()>) -> io::Result
     if !wants_filling(dir)? {
         return Ok(());
     }
-    fs::write(dir.join(FILLING), "")?;
-    copy(&File::open(data_dir(dir))?)?;
-    fs::remove_file(dir.join(FILLING))
+    let (mark, data) = (dir.join(FILLING), File::open(data_dir(dir))?);
+    fs::write(&mark, "")?;
+    // An anonymous volume has no settings, and is of no use after a power cut.
+    if !dir.join(SETTINGS).exists() {
+        return copy(&data).and_then(|()| fs::remove_file(mark));
+    }
+    muster_disk::sync_name(&mark)?;
+    copy(&data)?;
+    // One that stays empty is filled at every start, which need not wait for all of the disk.
+    if is_empty(dir)? {
+        data.sync_all()?
+    } else {
+        rustix::fs::syncfs(&data)?
+    }
+    muster_disk::remove(&mark)
 }
 
 fn wants_filling(dir: &Path) -> io::Result<bool> {
-    Ok(dir.join(FILLING).exists() || fs::read_dir(data_dir(dir))?.next().is_none())
+    Ok(dir.join(FILLING).exists() || is_empty(dir)?)
+}
+
+fn is_empty(dir: &Path) -> io::Result<bool> {
+    Ok(fs::read_dir(data_dir(dir))?.next().is_none())
 }
 
 /// Excludes other threads and processes from creating, mounting, filling or removing the volume.
@@ -330,20 +368,18 @@ fn lock(dir: &Path) -> Result<File> {
 }
 
 fn read_settings(dir: &Path) -> Result<Option<Settings>> {
-    let path = dir.join("volume.json");
-    let action = || format!("read {}", path.display());
-    absent_is_none(fs::read(&path))
-        .doing_with(action)?
-        .map(|json| serde_json::from_slice(&json))
-        .transpose()
-        .doing_with(action)
+    let path = dir.join(SETTINGS);
+    let read = || {
+        let json = fs::read(&path)?;
+        Syntax::Json.check(&json)?;
+        Ok(serde_json::from_slice(&json)?)
+    };
+    absent_is_none(read()).doing_with(|| format!("read {}", path.display()))
 }
 
 fn write_settings(dir: &Path, settings: &Settings) -> io::Result<()> {
-    let draft = dir.join("volume.draft");
-    let mut file = File::create(&draft)?;
-    file.write_all(&serde_json::to_vec(settings)?)?;
-    file.sync_all()?;
-    fs::rename(draft, dir.join("volume.json"))?;
-    File::open(dir)?.sync_all()
+    // What a task syncs in the volume is safe only once the folders above it are.
+    dir.ancestors().take(2).try_for_each(muster_disk::sync_name)?;
+    let json = Syntax::Json.stamp(&serde_json::to_string(settings)?);
+    muster_disk::replace(&dir.join(SETTINGS), json.as_bytes())
 }

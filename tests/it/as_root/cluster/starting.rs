@@ -75,7 +75,8 @@ fn founding_or_joining_that_is_cut_short_is_taken_up_again() {
     let (data, id) = (cluster["m2"].data_dir(), field(&cluster["m1"], "m2", "id"));
     cluster["m2"].kill();
     let record = fs::read_to_string(data.join("node.toml")).unwrap();
-    fs::write(data.join("node.toml"), record.replace(&format!("id = \"{id}\"\n"), "")).unwrap();
+    let (_checksum, rest) = record.split_once('\n').unwrap();
+    fs::write(data.join("node.toml"), rest.replace(&format!("id = \"{id}\"\n"), "")).unwrap();
     cluster["m2"].start(&[]);
     cluster.wait_until_whole();
     assert_eq!(fs::read_to_string(data.join("node.toml")).unwrap(), record);
