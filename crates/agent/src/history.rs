@@ -97,7 +97,7 @@ impl Meters {
     }
 }
 
-struct Recall;
+pub(crate) struct Recall;
 
 impl Call for Recall {
     const NAME: &'static str = "agent.history";

@@ -42,6 +42,14 @@ pub use self::{
     worker::Worker,
 };
 
+pub fn list_calls(census: &mut impl muster_wire::Census) {
+    census.call::<history::Recall>();
+    census.call::<reach::Loads>();
+    census.call::<remote_console::Attach>();
+    census.call::<remote_logs::Logs>();
+    census.payload::<machine::Memory>("the agent's memory");
+}
+
 /// A panic in any job ends the worker, so none needs to spread through a lock.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -39,7 +39,7 @@ pub struct Load {
     pub pids: u64,
 }
 
-struct Loads;
+pub(crate) struct Loads;
 
 impl Call for Loads {
     const NAME: &'static str = "agent.loads";

@@ -18,7 +18,7 @@ use crate::{Agent, AgentError};
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(15);
 
-struct Attach;
+pub(crate) struct Attach;
 
 impl Call for Attach {
     const NAME: &'static str = "agent.attach";
@@ -30,7 +30,7 @@ impl Call for Attach {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Request {
+pub(crate) enum Request {
     /// The first is this or `Exec`, and no other is.
     Task(TaskId),
     Exec(TaskId, Exec),
@@ -39,7 +39,7 @@ enum Request {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Reply {
+pub(crate) enum Reply {
     /// The first.
     Taken,
     Output(Output),

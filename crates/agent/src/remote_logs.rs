@@ -19,7 +19,7 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
 
 const RECORDS_PER_MESSAGE_MAX: usize = 64;
 
-struct Logs;
+pub(crate) struct Logs;
 
 impl Call for Logs {
     const NAME: &'static str = "agent.logs";
@@ -31,7 +31,7 @@ impl Call for Logs {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Request {
+pub(crate) struct Request {
     task: TaskId,
     query: LogQuery,
 }

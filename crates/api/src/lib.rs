@@ -58,6 +58,13 @@ pub use self::{
 /// Where the native API's paths start.
 pub const PREFIX: &str = "/api/v1";
 
+pub fn list_calls(census: &mut impl muster_wire::Census) {
+    census.call::<doctor::exam::Examine>();
+    census.call::<doctor::exam::Ping>();
+    census.call::<needs::ImageNeeds>();
+    census.call::<spread::LoadImages>();
+}
+
 /// Answers on `listener` until `shutdown`, which cuts the streams that are still open.
 /// `others` are the APIs that share the socket, and have every path outside `/api`.
 pub async fn serve(

@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The images of one call, each of which a manager compares with every revision.
 const IMAGES_MAX: usize = 256;
 
-struct ImageNeeds;
+pub(crate) struct ImageNeeds;
 
 impl Call for ImageNeeds {
     const NAME: &'static str = "images.needs";

@@ -27,7 +27,7 @@ const CHUNK_PATIENCE: Duration = Duration::from_secs(30);
 /// For a node to unpack what it has been sent.
 const UNPACK_PATIENCE: Duration = Duration::from_secs(30 * 60);
 
-struct LoadImages;
+pub(crate) struct LoadImages;
 
 impl Call for LoadImages {
     const NAME: &'static str = "images.load";

@@ -54,6 +54,17 @@ pub use vitals::{Effort, Timings, Vitals};
 
 use muster_model::time::Timestamp;
 
+/// The store's too.
+pub fn list_calls(census: &mut impl muster_wire::Census) {
+    census.call::<calls::Join>();
+    census.call::<calls::Renew>();
+    census.call::<calls::Locate>();
+    census.call::<calls::Session>();
+    census.call::<calls::Forward>();
+    census.call::<calls::Survey>();
+    muster_store::list_calls(census);
+}
+
 fn now() -> Timestamp {
     std::time::SystemTime::now().into()
 }

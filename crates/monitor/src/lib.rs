@@ -62,6 +62,10 @@ pub fn outline() -> impl std::fmt::Debug {
     routes()
 }
 
+pub fn list_calls(census: &mut impl muster_wire::Census) {
+    census.call::<scrape::Scrape>();
+}
+
 fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Error> {
     serde_urlencoded::from_str(uri.query().unwrap_or_default())
         .map_err(|error| ErrorCode::Invalid.because(format!("the query is invalid: {error}")))

@@ -27,7 +27,7 @@ const PART_PATIENCE: Duration = Duration::from_secs(3);
 /// Less than Prometheus waits, so that it is told the cause.
 const NODE_PATIENCE: Duration = Duration::from_secs(8);
 
-struct Scrape;
+pub(crate) struct Scrape;
 
 impl Call for Scrape {
     const NAME: &'static str = "monitor.scrape";

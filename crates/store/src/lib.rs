@@ -50,3 +50,11 @@ pub use recovery::{restore, set_aside};
 pub use role::Status;
 pub use store::{Options, Pending, Proposal, Start, Store, Term};
 pub use transport::Network;
+
+pub fn list_calls(census: &mut impl muster_wire::Census) {
+    census.call::<transport::Signal>();
+    census.call::<transport::Entries>();
+    census.call::<transport::Snapshot>();
+    census.payload::<raft::Entry>("the log's entry");
+    etcd::list_calls(census);
+}

@@ -31,7 +31,7 @@ pub struct Network {
 
 macro_rules! calls {
     ($($call:ident = $name:literal on $lane:ident),*) => {$(
-        struct $call;
+        pub(crate) struct $call;
 
         impl Call for $call {
             const NAME: &'static str = $name;

@@ -31,6 +31,14 @@ pub trait Call: 'static {
     type Reply: Message;
 }
 
+/// Is shown the calls of a crate by its `list_calls`, so that a test can hold them against those
+/// of earlier releases.
+pub trait Census {
+    fn call<C: Call>(&mut self);
+    /// A value that travels or is stored as bytes within another.
+    fn payload<T: Message>(&mut self, name: &str);
+}
+
 /// Who may make a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {

@@ -17,7 +17,7 @@ mod stream;
 mod tls;
 
 pub use call::{
-    Access, Call, Lane, MESSAGE_BYTES_MAX, Message, OPEN_MESSAGE_BYTES_MAX, Peer, Refusal,
+    Access, Call, Census, Lane, MESSAGE_BYTES_MAX, Message, OPEN_MESSAGE_BYTES_MAX, Peer, Refusal,
     WireError,
 };
 pub use client::{Client, Connected, Expect, Target};
@@ -27,3 +27,7 @@ pub use server::{Route, Server};
 pub use session::{AgentEnd, Delivery, ManagerEnd, Reporter, SessionClosed, session};
 pub use stream::{Receiver, Sender};
 pub use tls::{BadCredentials, Tls};
+
+pub fn list_calls(census: &mut impl Census) {
+    census.call::<server::Roots>();
+}

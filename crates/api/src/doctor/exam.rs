@@ -47,7 +47,7 @@ impl Call for Examine {
 }
 
 /// Answered with the node's time.
-struct Ping;
+pub(crate) struct Ping;
 
 impl Call for Ping {
     const NAME: &'static str = "doctor.ping";

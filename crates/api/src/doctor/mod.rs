@@ -6,7 +6,7 @@
 //! Invariant: every step has a deadline, and a node that misses one is named and left behind.
 
 mod etcd;
-mod exam;
+pub(crate) mod exam;
 mod host;
 mod patient;
 mod verdict;

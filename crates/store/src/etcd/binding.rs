@@ -26,7 +26,7 @@ pub(super) struct Binding {
     pub key: SealKey,
 }
 
-struct Invite;
+pub(super) struct Invite;
 
 impl Call for Invite {
     const NAME: &'static str = "etcd.invite";

@@ -26,3 +26,12 @@ pub use founding::restore_to_etcd;
 pub use gateway::EndpointHealth;
 pub(crate) use replica::Replica;
 pub use settings::{Etcd, EtcdLogin, EtcdTls};
+
+pub(crate) fn list_calls(census: &mut impl muster_wire::Census) {
+    census.call::<binding::Invite>();
+    census.payload::<layout::Cluster>("etcd's cluster");
+    census.payload::<layout::Presence>("etcd's manager");
+    census.payload::<layout::Snapshot>("etcd's snapshot");
+    census.payload::<layout::Entry>("etcd's entry");
+    census.payload::<layout::Step>("etcd's step");
+}
