@@ -3,4 +3,5 @@
 mod disk;
 mod etcd_faults;
 mod etcd_keys;
+mod power;
 mod tap;
