@@ -7,6 +7,8 @@
 
 mod cli;
 mod node;
+#[cfg(test)]
+mod surface;
 
 use std::process::ExitCode;
 
