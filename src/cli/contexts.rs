@@ -167,7 +167,7 @@ mod tests {
             |name: &str| (name == "XDG_CONFIG_HOME").then(|| home.path().to_str().unwrap().into());
         Contexts::default().save(&variable).unwrap();
         assert!(Contexts::load(&variable).is_ok());
-        fs::write(path(&variable).unwrap(), "format = 2\nlater = true").unwrap();
+        std::fs::write(path(&variable).unwrap(), "format = 2\nlater = true").unwrap();
         let failure = Contexts::load(&variable).err().unwrap().to_string();
         assert!(failure.contains("contexts.toml has format 2, from a newer"), "{failure}");
     }
