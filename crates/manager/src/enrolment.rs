@@ -17,6 +17,7 @@ use muster_model::{
     node::{Node, NodeStatus, Role},
     refusal::Refusal,
     state::State,
+    throttle::Throttle,
     time::{Span, Timestamp},
     trust::{Fingerprint, Root, Trust},
 };
@@ -31,7 +32,6 @@ use crate::{
     Denial, Errand, Joined, Manager, ManagerError, Returning, briefing,
     calls::{Application, Join, Renew},
     lock, now,
-    throttle::Throttle,
 };
 
 /// From one address, which may hide many machines.

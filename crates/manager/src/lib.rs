@@ -28,7 +28,6 @@ mod queue;
 mod register;
 mod session;
 mod supervisor;
-mod throttle;
 mod timers;
 mod turns;
 mod uplink;

@@ -16,6 +16,7 @@ use muster_model::{
     id::NodeId,
     node::{Node, NodeDescription},
     refusal::Refusal,
+    throttle::Throttle,
     time::Span,
     trust::CertificateRecord,
 };
@@ -38,7 +39,6 @@ use crate::{
     heartbeat, lease, lock,
     outlets::Word,
     register::Process,
-    throttle::Throttle,
     writer::deposed,
 };
 
@@ -288,7 +288,7 @@ impl Manager {
 
     async fn greet(&self, node: NodeId, hello: Hello) -> Result<(), ManagerError> {
         let Hello { description, chain, farewell, .. } = hello;
-        if !codec::encode(&description).is_ok_and(|it| it.len() <= DESCRIPTION_BYTES_MAX) {
+        if !codec::encoded_len(&description).is_ok_and(|it| it <= DESCRIPTION_BYTES_MAX) {
             return Err(Refusal::BadSetting(format!(
                 "this node's description is over {DESCRIPTION_BYTES_MAX} bytes; give it fewer labels"
             ))

@@ -4,7 +4,12 @@
 //! still read what an earlier one wrote. Renaming a field or variant of a stored
 //! type is a format change.
 
+use std::io;
+
 use serde::{Serialize, de::DeserializeOwned};
+
+/// Several times the deepest of our own values. Decoding recurses, also into an unknown field.
+const DEPTH_MAX: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CodecError {
@@ -19,5 +24,27 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, CodecError> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, CodecError> {
-    Ok(rmp_serde::from_slice(bytes)?)
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
+    decoder.set_max_depth(DEPTH_MAX);
+    Ok(T::deserialize(&mut decoder)?)
+}
+
+/// The length of what [`encode`] gives, without the memory for it.
+pub fn encoded_len<T: Serialize + ?Sized>(value: &T) -> Result<usize, CodecError> {
+    struct Count(usize);
+
+    impl io::Write for Count {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut count = Count(0);
+    rmp_serde::encode::write_named(&mut count, value)?;
+    Ok(count.0)
 }

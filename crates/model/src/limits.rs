@@ -18,6 +18,40 @@ pub const SIGNATURE_BYTES_MAX: usize = 16 * 1024;
 /// Far above real use; stops a slip of the keyboard from filling the store.
 pub const REPLICAS_MAX: u32 = 1_000_000;
 
+/// Of all services together. A manager needs nearly 1 GiB for each million.
+pub const REPLICAS_IN_CLUSTER_MAX: u64 = 2_000_000;
+
+/// Of a service's or network's spec as it is stored: room for every port. Each revision and node has a copy.
+pub const SPEC_BYTES_MAX: usize = 8 << 20;
+
+/// Services, networks, secrets and configs that one deploy brings, all in one entry of the log.
+pub const OBJECTS_PER_DEPLOY_MAX: usize = 10_000;
+
+/// Of a registry's login, which each service that uses it stores. Tokens have a few KiB.
+pub const LOGIN_BYTES_MAX: usize = 64 * 1024;
+
+/// Of the keys and values in one map of labels or options. Listings carry them.
+pub const LABELS_BYTES_MAX: usize = 256 * 1024;
+
+/// A service's constraints, spreads, dependencies and rules about other services, together.
+/// Most are tried on each node.
+pub const RULES_PER_SERVICE_MAX: usize = 1000;
+
+/// Those that a network's spec names.
+pub const SUBNETS_PER_NETWORK_MAX: usize = 256;
+
+/// Each address that is given out is compared with them.
+pub const RESERVED_PER_SUBNET_MAX: usize = 1024;
+
+/// A service's ports whose published number the cluster has to search for.
+pub const PICKED_PORTS_MAX: usize = 4096;
+
+/// Host addresses on which a service publishes one port number.
+pub const ADDRESSES_PER_PORT_MAX: usize = 256;
+
+/// Problems that a refusal lists, and warnings that an answer does.
+pub const LISTED_MAX: usize = 500;
+
 /// Tasks kept per slot, the live one included, as in Swarm.
 pub const TASKS_PER_SLOT_MAX: usize = 5;
 
@@ -32,6 +66,9 @@ pub const PORTS_PER_SERVICE_MAX: usize = 2 * 65_535;
 
 /// Error and progress texts in a task's status are cut to this.
 pub const STATUS_TEXT_BYTES_MAX: usize = 1024;
+
+/// Each of systemd's words for a unit's state is cut to this.
+pub const UNIT_WORD_BYTES_MAX: usize = 64;
 
 /// Remarks kept in a task's status: a few hooks at each point of a pod's install.
 pub const REMARKS_MAX: usize = 24;

@@ -248,5 +248,10 @@ impl Refusal {
 }
 
 fn list<T: ToString>(items: &[T], separator: &str) -> String {
-    items.iter().map(T::to_string).collect::<Vec<_>>().join(separator)
+    let listed = items.iter().take(crate::limits::LISTED_MAX).map(T::to_string);
+    let mut listed: Vec<_> = listed.collect();
+    if let left_out @ 1.. = items.len() - listed.len() {
+        listed.push(format!("and {left_out} more"));
+    }
+    listed.join(separator)
 }

@@ -8,11 +8,16 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         return None;
     }
     let typed = typed.to_lowercase();
-    let slips_max = (typed.chars().count() / 3).clamp(1, 3);
+    let length = typed.chars().count();
+    let slips_max = (length / 3).clamp(1, 3);
     let slips = |candidate: &str| {
         let candidate = candidate.to_lowercase();
         let lacks_stack = candidate.strip_suffix(&typed).is_some_and(|stack| stack.ends_with('_'));
-        if lacks_stack { 1 } else { strsim::osa_distance(&typed, &candidate) }
+        match candidate.chars().count().abs_diff(length) {
+            _ if lacks_stack => 1,
+            at_least if at_least > slips_max => at_least,
+            _ => strsim::osa_distance(&typed, &candidate),
+        }
     };
     let scored = candidates.into_iter().map(|candidate| (slips(candidate), candidate));
     scored.filter(|(slips, _)| *slips <= slips_max).min().map(|(_, candidate)| candidate)

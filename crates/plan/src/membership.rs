@@ -102,7 +102,10 @@ impl Pass<'_> {
             NodeChange::Role(role) if role == node.role => {}
             NodeChange::Role(role) => self.set_role(&node, role)?,
             NodeChange::Labels { set, remove } => {
-                let problems = validate::node_labels(name.as_str(), &set);
+                let mut labels = node.labels.clone();
+                labels.retain(|key, _| !remove.contains(key));
+                labels.extend(set);
+                let problems = validate::node_labels(name.as_str(), &labels);
                 if !problems.is_empty() {
                     return Err(Refusal::Invalid(problems));
                 }
@@ -110,10 +113,7 @@ impl Pass<'_> {
                 outcome.warnings.extend(own.map(|key| {
                     format!("node {name} keeps the label {key:?} that its `serve --label` gives")
                 }));
-                self.edit_node(id, |node| {
-                    node.labels.retain(|key, _| !remove.contains(key));
-                    node.labels.extend(set);
-                })?;
+                self.edit_node(id, |node| node.labels = labels)?;
             }
             NodeChange::Alias(alias) => self.edit_node(id, |node| node.alias = alias)?,
             NodeChange::Remove { force } => {

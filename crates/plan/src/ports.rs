@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    ops::RangeInclusive,
 };
 
 use muster_model::{
@@ -23,6 +24,18 @@ use muster_model::{
 const PICKED: PortChoice = PortChoice { first: 30_000, last: 32_767 };
 
 pub type PortSet = BTreeSet<(Protocol, u16)>;
+
+/// What earlier searches have left of each range. A number that one passed over or took is of no
+/// use to the next.
+#[derive(Default)]
+struct Unsearched(BTreeMap<(Protocol, Option<IpAddr>, u16, u16), RangeInclusive<u16>>);
+
+impl Unsearched {
+    fn of(&mut self, port: &PortSpec) -> &mut RangeInclusive<u16> {
+        let PortChoice { first, last } = port.published.unwrap_or(PICKED);
+        self.0.entry((port.protocol, port.host_ip, first, last)).or_insert(first..=last)
+    }
+}
 
 /// Whether the service's tasks get addresses of their own.
 pub fn is_addressed(spec: &ServiceSpec) -> bool {
@@ -57,7 +70,7 @@ pub fn ingress(
     for port in held {
         earlier.entry((port.protocol, port.target, port.host_ip)).or_default().push(port.published);
     }
-    let mut ports = Vec::new();
+    let (mut ports, mut unsearched) = (Vec::new(), Unsearched::default());
     for port in in_mode(spec, PublishMode::Ingress).filter(|_| is_addressed(spec)) {
         let (protocol, PortChoice { first, last }) =
             (port.protocol, port.published.unwrap_or(PICKED));
@@ -69,8 +82,9 @@ pub fn ingress(
             numbers.iter().copied().filter(open).find(|number| (first..=last).contains(number))
         };
         let free = || {
-            (first..=last).filter(open).find(|number| {
-                state.port_claims(protocol, *number).next().is_none()
+            unsearched.of(port).find(|number| {
+                open(number)
+                    && state.port_claims(protocol, *number).next().is_none()
                     && state.host_port_holders(protocol, *number, None).next().is_none()
             })
         };
@@ -126,7 +140,7 @@ pub fn on_node(
     yielding: &[Task],
 ) -> Result<Vec<PublishedPort>, Filter> {
     let mut used: PortSet = fixed(spec).collect();
-    let mut ports = Vec::new();
+    let (mut ports, mut unsearched) = (Vec::new(), Unsearched::default());
     for port in in_mode(spec, PublishMode::Host) {
         let (protocol, fixed) = (port.protocol, fixed_number(port));
         let holder = |number: u16| {
@@ -138,14 +152,15 @@ pub fn on_node(
                 .map(|claim| (claim.service, claim.host_ip));
             rival(state, tasks.chain(claims), port.host_ip)
         };
-        let PortChoice { first, last } = port.published.unwrap_or(PICKED);
+        let first = port.published.unwrap_or(PICKED).first;
         let free = |number: &u16| {
             (fixed.is_some() || !used.contains(&(protocol, *number))) && holder(*number).is_none()
         };
         // From the top of the shared range, away from the ingress ports picked from its bottom.
-        let found = match port.published {
-            Some(_) => (first..=last).find(free),
-            None => (first..=last).rfind(free),
+        let found = match (fixed, port.published) {
+            (Some(_), _) => fixed.filter(free),
+            (None, Some(_)) => unsearched.of(port).find(free),
+            (None, None) => unsearched.of(port).rfind(free),
         };
         let number = found.ok_or_else(|| {
             let holder = holder(first).unwrap_or_else(|| spec.name.clone());

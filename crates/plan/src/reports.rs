@@ -7,7 +7,7 @@ use muster_model::{
     assignment::TaskReport,
     change::Change,
     id::NodeId,
-    limits::STATUS_TEXT_BYTES_MAX,
+    limits::{STATUS_TEXT_BYTES_MAX, UNIT_WORD_BYTES_MAX},
     state::State,
     task::{Task, TaskState, TaskStatus},
 };
@@ -48,6 +48,11 @@ fn accept(state: &State, task: &Task, node: NodeId, mut status: TaskStatus) -> O
     }
     if let Some(message) = &mut status.message {
         message.truncate(message.floor_char_boundary(STATUS_TEXT_BYTES_MAX));
+    }
+    if let Some(unit) = &mut status.unit {
+        for word in [&mut unit.load, &mut unit.active, &mut unit.sub] {
+            word.truncate(word.floor_char_boundary(UNIT_WORD_BYTES_MAX));
+        }
     }
     status.bound_remarks();
     (status != *stored).then_some(status)

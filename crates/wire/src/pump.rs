@@ -80,6 +80,10 @@ pub async fn pump_to_agent<U: Message, D: Message>(
                 Up::Note(note) => _ = notes.incoming.send(note).await,
                 Up::Standing(standing) => _ = declare.send_replace(standing),
                 Up::Heartbeat => on_heartbeat(),
+                Up::Reports(reports) if reports.len() > REPORTS_PER_MESSAGE_MAX => {
+                    let cause = format!("it has over {REPORTS_PER_MESSAGE_MAX} reports");
+                    return Err(WireError::Unreadable(cause));
+                }
                 Up::Reports(reports) => batches.try_send(reports).map_err(|_| out_of_turn())?,
             }
         }

@@ -117,6 +117,15 @@ impl Mode {
     pub const fn is_job(self) -> bool {
         matches!(self, Self::ReplicatedJob { .. } | Self::GlobalJob)
     }
+
+    /// The slots that it asks for by number. A global service has none of those.
+    pub const fn numbered_slots(self) -> u32 {
+        match self {
+            Self::Replicated { replicas } => replicas,
+            Self::ReplicatedJob { completions, .. } => completions,
+            Self::Global | Self::GlobalJob => 0,
+        }
+    }
 }
 
 impl Default for Mode {

@@ -43,6 +43,7 @@ pub(super) struct Index {
     pub receipts: OrdSet<(CommandId, u64)>,
     pub globals: OrdSet<ServiceId>,
     pub stacked: OrdSet<(StackName, ServiceId)>,
+    pub numbered_slots: u64,
     pub subnets: Space,
     pub encrypted: OrdSet<NetworkId>,
     pub egress: OrdSet<NetworkId>,
@@ -122,6 +123,9 @@ impl Index {
         let (id, spec) = (service.id, &service.spec);
         set_entry(&mut self.service_names, shared_key(spec.name.as_str()), id, add);
         self.rules.service(service, add);
+        let slots = u64::from(spec.mode.numbered_slots());
+        self.numbered_slots =
+            if add { self.numbered_slots + slots } else { self.numbered_slots - slots };
         if matches!(spec.mode, Mode::Global | Mode::GlobalJob) {
             set_member(&mut self.globals, id, add);
         }

@@ -149,6 +149,15 @@ impl State {
         self.index.service_names.values().filter_map(|id| self.service(*id))
     }
 
+    pub fn service_count(&self) -> usize {
+        self.services.len()
+    }
+
+    /// The replicas and completions that all services ask for.
+    pub fn numbered_slots(&self) -> u64 {
+        self.index.numbered_slots
+    }
+
     /// Global services and global jobs.
     pub fn global_services(&self) -> impl Iterator<Item = ServiceId> {
         self.index.globals.iter().copied()

@@ -37,6 +37,15 @@ impl Space {
 }
 
 impl State {
+    /// Whether a network has any address of `subnet`.
+    pub fn networks_overlap(&self, subnet: Ipv4Net) -> bool {
+        let [first, last] =
+            [subnet.network(), subnet.broadcast()].map(|ip| u64::from(ip.to_bits()));
+        // No two networks overlap, so an edge either begins or ends all cover.
+        let edge = self.index.subnets.0.get_prev(&last);
+        edge.is_some_and(|(&edge, &step)| edge > first || step > 0)
+    }
+
     /// What networks hold and what nodes route already, in the order of their first addresses.
     pub fn taken_addresses(&self) -> Vec<RangeInclusive<Ipv4Addr>> {
         let mut taken: Vec<_> =

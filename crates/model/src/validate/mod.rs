@@ -9,6 +9,7 @@ mod network;
 mod pod;
 mod process;
 mod service;
+mod size;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -17,7 +18,7 @@ mod warnings;
 
 use std::{collections::BTreeMap, fmt};
 
-pub use self::{service::dependency_cycle, warnings::warnings};
+pub use self::{service::dependency_cycle, size::excess, warnings::warnings};
 use crate::{
     command::Deployment, content::ContentSpec, name::StackName, network::NetworkSpec,
     refusal::ObjectKind, spec::ServiceSpec,
@@ -51,6 +52,9 @@ impl fmt::Display for Problem {
 
 /// The problems of every object in it, and those between them.
 pub fn deployment(deployment: &Deployment) -> Vec<Problem> {
+    if let Some(problem) = excess(deployment) {
+        return vec![problem];
+    }
     let mut problems: Vec<_> = (deployment.services.iter().flat_map(service))
         .chain(deployment.networks.iter().flat_map(network))
         .chain(deployment.contents.iter().flat_map(content))
@@ -69,6 +73,10 @@ pub fn deployment(deployment: &Deployment) -> Vec<Problem> {
 
 pub fn service(spec: &ServiceSpec) -> Vec<Problem> {
     let mut check = Check::new(ObjectKind::Service, spec.name.as_str());
+    size::service(&mut check, spec);
+    if !check.problems.is_empty() {
+        return check.problems;
+    }
     service::check(&mut check, spec);
     unit::check(&mut check, spec);
     pod::check(&mut check, spec);
@@ -80,7 +88,10 @@ pub fn service(spec: &ServiceSpec) -> Vec<Problem> {
 
 pub fn network(spec: &NetworkSpec) -> Vec<Problem> {
     let mut check = Check::new(ObjectKind::Network, spec.name.as_str());
-    network::check(&mut check, spec);
+    size::network(&mut check, spec);
+    if check.problems.is_empty() {
+        network::check(&mut check, spec);
+    }
     check.problems
 }
 

@@ -9,7 +9,7 @@ use ipnet::Ipv4Net;
 
 use super::{Check, Problem};
 use crate::{
-    limits::{NETWORKS_PER_SERVICE_MAX, PORTS_PER_SERVICE_MAX},
+    limits::{ADDRESSES_PER_PORT_MAX, NETWORKS_PER_SERVICE_MAX, PORTS_PER_SERVICE_MAX},
     network::{NetworkSpec, Subnet, overlap},
     refusal::ObjectKind,
     spec::{Mode, PortSpec, Protocol, PublishMode, ResolverSpec, ServiceSpec},
@@ -68,17 +68,21 @@ fn subnet(check: &mut Check, subnet: &Subnet) {
 }
 
 pub(super) fn between_networks(networks: &[NetworkSpec]) -> Vec<Problem> {
+    // By first address. No two of them overlap.
+    let mut taken = BTreeMap::<Ipv4Addr, (Ipv4Net, &NetworkSpec)>::new();
     let mut problems = Vec::new();
-    for (position, spec) in networks.iter().enumerate() {
+    for spec in networks {
         let mut check = Check::new(ObjectKind::Network, spec.name.as_str());
         for (index, Subnet { cidr, .. }) in spec.subnets.iter().enumerate() {
-            for other in &networks[..position] {
-                if let Some(taken) = other.subnets.iter().find(|it| overlap(it.cidr, *cidr)) {
-                    check.at_index("subnets", index).fail(format!(
-                        "subnet {cidr} overlaps {} of network {}; choose another",
-                        taken.cidr, other.name
-                    ));
-                }
+            let nearest = taken.range(..=cidr.broadcast()).next_back().map(|(_, it)| *it);
+            match nearest.filter(|(other, _)| overlap(*other, *cidr)) {
+                None => _ = taken.insert(cidr.network(), (*cidr, spec)),
+                // The network's own check tells of that.
+                Some((_, owner)) if std::ptr::eq(owner, spec) => {}
+                Some((other, owner)) => check.at_index("subnets", index).fail(format!(
+                    "subnet {cidr} overlaps {other} of network {}; choose another",
+                    owner.name
+                )),
             }
         }
         problems.extend(check.problems);
@@ -104,6 +108,10 @@ pub(super) fn check_service(check: &mut Check, spec: &ServiceSpec) {
             let earlier: &mut Vec<Option<IpAddr>> = taken.entry(key).or_default();
             if earlier.iter().any(|ip| host_ips_overlap(*ip, port.host_ip)) {
                 check.fail(format!("port {number}/{protocol} is published twice; keep one"));
+            } else if earlier.len() == ADDRESSES_PER_PORT_MAX {
+                return check.fail(format!(
+                    "port {number}/{protocol} is published on over {ADDRESSES_PER_PORT_MAX} addresses"
+                ));
             } else {
                 earlier.push(port.host_ip);
             }
@@ -134,7 +142,9 @@ pub(super) fn between_services(services: &[ServiceSpec]) -> Vec<Problem> {
                     "service {} publishes port {number}/{protocol} too; choose another port",
                     owner.name
                 )),
-                None => earlier.push((spec, port)),
+                None if earlier.len() < ADDRESSES_PER_PORT_MAX => earlier.push((spec, port)),
+                // The leader still finds a rival of this one, in its index.
+                None => {}
             }
         }
         problems.extend(check.problems);

@@ -14,15 +14,10 @@ use crate::{
 
 pub(super) fn check(check: &mut Check, spec: &ServiceSpec) {
     check.labels("labels", &spec.labels);
-    let count = match spec.mode {
-        Mode::Replicated { replicas } => replicas,
-        Mode::ReplicatedJob { completions, concurrency } => {
-            let runs = concurrency > 0 || completions == 0;
-            check.at("mode").require(runs, "a job's concurrency must be at least 1");
-            completions
-        }
-        Mode::Global | Mode::GlobalJob => 0,
-    };
+    if let Mode::ReplicatedJob { completions: 1.., concurrency: 0 } = spec.mode {
+        check.at("mode").fail("a job's concurrency must be at least 1");
+    }
+    let count = spec.mode.numbered_slots();
     if count > REPLICAS_MAX {
         check.at("mode").fail(format!("{count} replicas are more than the limit, {REPLICAS_MAX}"));
     }
@@ -143,6 +138,7 @@ pub fn dependency_cycle<'a>(
     for root in roots {
         // Not recursive, because the input decides the depth.
         let mut path = vec![(root, root.depends_on.keys())];
+        let mut places = BTreeMap::from([(&root.name, 0)]);
         while let Some((spec, rest)) = path.last_mut() {
             let Some(name) = rest.next() else {
                 cleared.insert(&spec.name);
@@ -152,7 +148,8 @@ pub fn dependency_cycle<'a>(
             let Some(next) = find(name).filter(|next| !cleared.contains(&next.name)) else {
                 continue;
             };
-            if let Some(start) = path.iter().position(|(spec, _)| spec.name == next.name) {
+            // One that has left the path is cleared, and so does not come here.
+            if let Some(start) = places.insert(&next.name, path.len()) {
                 let chain = path[start..].iter().map(|(spec, _)| *spec).chain([next]);
                 return Some(chain.map(|spec| spec.name.clone()).collect());
             }

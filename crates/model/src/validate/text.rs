@@ -1,7 +1,7 @@
 //! The kinds of text that specs hold, and what each may contain.
 
 use super::Check;
-use crate::Labels;
+use crate::{Labels, limits::LABELS_BYTES_MAX};
 
 /// The kernel's `PATH_MAX`, less the closing NUL.
 const PATH_BYTES_MAX: usize = 4095;
@@ -84,6 +84,8 @@ impl Check<'_> {
     }
 
     pub(super) fn labels(&mut self, field: &'static str, labels: &Labels) {
+        let bytes = labels.iter().map(|(key, value)| key.len() + value.len()).sum();
+        self.at(field).at_most(bytes, LABELS_BYTES_MAX, "bytes of labels or options");
         for (key, value) in labels {
             self.at_key(field, key).line("the key", key);
             self.argument(&format!("the value of {key:?}"), value);

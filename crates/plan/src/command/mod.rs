@@ -23,6 +23,7 @@ use muster_model::{
     command::{Action, Command, Deployment, Effect, ObjectRef, Outcome},
     id::ServiceId,
     image::ImageRef,
+    limits::{LISTED_MAX, REPLICAS_IN_CLUSTER_MAX},
     name::StackName,
     refusal::{ObjectKind, Refusal},
     service::{RevisionNumber, Service},
@@ -40,6 +41,10 @@ impl Pass<'_> {
             Command::As { actor, command } => pass.carry_out_as(actor, *command, &mut outcome),
             command => pass.carry_out_whole(command, &mut outcome),
         })?;
+        if let left_out @ 1.. = outcome.warnings.len().saturating_sub(LISTED_MAX) {
+            outcome.warnings.truncate(LISTED_MAX);
+            outcome.warnings.push(format!("{left_out} more warnings are not shown"));
+        }
         for Effect { action, object } in &outcome.effects {
             if *action != Action::Unchanged {
                 self.room_changed = true;
@@ -59,6 +64,13 @@ impl Pass<'_> {
         let before = self.state.clone();
         let brings_specs = signers::brings_specs(&command);
         self.carry_out(command, out)?;
+        let slots = self.state.numbered_slots();
+        if slots > before.numbered_slots().max(REPLICAS_IN_CLUSTER_MAX) {
+            return Err(Refusal::BadSetting(format!(
+                "the cluster's services would have {slots} replicas in all, and the limit is \
+                 {REPLICAS_IN_CLUSTER_MAX}"
+            )));
+        }
         self.check_signatures(&before, brings_specs, out)?;
         self.restart_dependents(&before, out)
     }

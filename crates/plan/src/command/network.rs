@@ -93,7 +93,9 @@ impl Pass<'_> {
             let others = self.state.all_networks().filter(|other| other.id != old.id);
             let mut held =
                 others.flat_map(|other| other.subnets.iter().map(move |it| (other, it.cidr)));
-            if let Some((other, taken)) = held.find(|(_, taken)| overlap(*taken, subnet)) {
+            if self.state.networks_overlap(subnet)
+                && let Some((other, taken)) = held.find(|(_, taken)| overlap(*taken, subnet))
+            {
                 let leaving = self.state.retired_networks().contains(&other.id);
                 let (network, holder) = (spec.name.clone(), other.spec.name.clone());
                 return Err(Refusal::SubnetOverlap { network, subnet, holder, taken, leaving });

@@ -78,7 +78,7 @@ impl Pass<'_> {
         spec.labels.retain(|key, _| !remove.contains(key));
         spec.labels.extend(set);
         let problems = validate::service(&spec).into_iter();
-        refuse_any(problems.filter(|problem| problem.field == "labels").collect())?;
+        refuse_any(problems.filter(|it| ["labels", "name"].contains(&it.field)).collect())?;
         self.amend(&old, spec, self.bindings_of(&old), out)
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 const CALLERS_MAX: usize = 4096;
 
-pub(crate) struct Throttle<K> {
+pub struct Throttle<K> {
     interval: Duration,
     burst: u32,
     /// When each caller has its whole burst again.
