@@ -63,7 +63,11 @@ impl Remote {
         let certificates = Certificates::new(certificate);
         let certificates =
             certificates.map_err(|it| Failure::Usage(format!("--api-cert: {it}")))?;
-        let port = TcpListener::bind(address).and_then(|it| it.set_nonblocking(true).map(|()| it));
+        let port = TcpListener::bind(address).and_then(|port| {
+            // The kernel lowers it to its own limit. One client's burst would fill the usual 128.
+            rustix::net::listen(&port, i32::MAX)?;
+            port.set_nonblocking(true).map(|()| port)
+        });
         let port =
             port.map_err(|it| failed(format!("cannot listen on {address} for --api: {it}")))?;
         Ok(Self { port, certificates: Arc::new(certificates) })

@@ -17,7 +17,10 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::{runtime::Handle, sync::mpsc, time::timeout};
 
-use crate::view::{Error, ErrorCode};
+use crate::{
+    crowd::Claim,
+    view::{Error, ErrorCode},
+};
 
 pub const ARCHIVE_MEDIA: &str = "application/x-tar";
 pub const SEALED_MEDIA: &str = "application/octet-stream";
@@ -40,11 +43,13 @@ pub struct Upload {
     runtime: Handle,
     body: BodyDataStream,
     unread: Bytes,
+    _claim: Claim,
 }
 
 impl Upload {
-    pub fn new(body: Body) -> Self {
-        Self { runtime: Handle::current(), body: body.into_data_stream(), unread: Bytes::new() }
+    pub fn new(body: Body) -> Result<Self, Error> {
+        let (runtime, _claim) = (Handle::current(), Claim::to_transfer()?);
+        Ok(Self { runtime, body: body.into_data_stream(), unread: Bytes::new(), _claim })
     }
 }
 
@@ -83,7 +88,7 @@ pub async fn stream_out<F: Future<Output = Result<(), Error>> + Send + 'static>(
     write: impl FnOnce(BufWriter<Download>) -> F,
 ) -> Result<Response, Error> {
     let (chunks, mut receiver) = mpsc::channel(CHUNKS_AHEAD_MAX);
-    let writer = Download { runtime: Handle::current(), chunks };
+    let writer = Download { runtime: Handle::current(), chunks, _claim: Claim::to_transfer()? };
     let written = tokio::spawn(write(BufWriter::with_capacity(CHUNK_BYTES, writer)));
     let written = async { written.await.map_err(|error| ErrorCode::Internal.because(error))? };
     let body = match receiver.recv().await {
@@ -103,6 +108,7 @@ pub async fn stream_out<F: Future<Output = Result<(), Error>> + Send + 'static>(
 pub struct Download {
     runtime: Handle,
     chunks: mpsc::Sender<Bytes>,
+    _claim: Claim,
 }
 
 impl Write for Download {
@@ -145,7 +151,7 @@ mod tests {
             sent.chunks(1000).for_each(|chunk| out.write_all(chunk).unwrap());
             Ok(())
         });
-        let mut upload = Upload::new(response.await.unwrap().into_body());
+        let mut upload = Upload::new(response.await.unwrap().into_body()).unwrap();
         let received = blocking(move || {
             let mut received = Vec::new();
             upload.read_to_end(&mut received).unwrap();

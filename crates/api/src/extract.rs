@@ -1,26 +1,20 @@
 //! Reads a request's parts.
 //!
 //! Invariant: whatever is wrong with a request is answered in the API's one error
-//! shape, and no body is held beyond a bound.
+//! shape.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use axum::{
-    body::Body,
     extract::{FromRequest, FromRequestParts, Request},
     http::request::Parts,
 };
-use futures_util::StreamExt;
-use muster_model::quantity::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::view::{Error, ErrorCode, Freshness};
-
-/// Room for a stack with dozens of configs of the largest size.
-pub const JSON_BYTES_MAX: Bytes = Bytes::mib(64);
-
-/// A client has its whole document before it starts to send it.
-const JSON_PATIENCE: Duration = Duration::from_secs(60);
+use crate::{
+    document::{self, invalid_body, read_document},
+    view::{Error, ErrorCode, Freshness},
+};
 
 /// The one variable part of a path.
 pub struct Name(pub String);
@@ -66,34 +60,10 @@ fn decode<T: DeserializeOwned>(query: &str) -> Result<T, Error> {
 /// A JSON body, whatever its `Content-Type` says.
 pub struct Document<T>(pub T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Document<T> {
+impl<S: Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Document<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
-        let bytes = read_body(request.into_body()).await?;
-        serde_json::from_slice(&bytes).map(Self).map_err(|error| invalid_body(&error))
+        read_document(request.into_body(), document::decode).await?.map(Self).map_err(invalid_body)
     }
-}
-
-/// A whole document, within the bounds on its size and on the time that it takes to arrive.
-pub async fn read_body(body: Body) -> Result<Vec<u8>, Error> {
-    let mut body = body.into_data_stream();
-    let read = async move {
-        let mut bytes = Vec::new();
-        while let Some(chunk) = body.next().await {
-            bytes.extend_from_slice(&chunk.map_err(|error| invalid_body(&error))?);
-            if bytes.len() as u64 > JSON_BYTES_MAX.0 {
-                return Err(ErrorCode::TooLarge.because(format!(
-                    "the request is larger than {JSON_BYTES_MAX}; split the stack, or move data into an image"
-                )));
-            }
-        }
-        Ok(bytes)
-    };
-    let read = tokio::time::timeout(JSON_PATIENCE, read).await;
-    read.map_err(|_| invalid_body(&"it did not arrive in time"))?
-}
-
-fn invalid_body(cause: &dyn std::fmt::Display) -> Error {
-    ErrorCode::Invalid.because(format!("the request's body is invalid: {cause}"))
 }

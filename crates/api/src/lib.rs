@@ -9,7 +9,9 @@ mod backend;
 mod bookmark;
 pub mod brief;
 pub mod client;
+mod crowd;
 mod doctor;
+mod document;
 mod door;
 pub mod escape;
 mod extract;
@@ -45,12 +47,14 @@ pub use self::{
     },
     backend::{Backend, Records},
     bookmark::Bookmark,
+    crowd::in_turn,
     doctor::{examine_host, serve_doctor},
+    document::read_document,
     door::{Addresses, Barred, Passage, Step},
-    extract::read_body,
     needs::{image_needs, serve_image_needs},
     node::{Member, Node, Standing, Unlock},
     relay::target as node_target,
+    respond::listing,
     routes::images::find as find_image,
     spread::{load as load_images, serve_images},
 };

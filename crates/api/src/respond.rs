@@ -1,22 +1,29 @@
-//! Writes errors, and streams of one JSON document per line.
+//! Writes errors, listings, and streams of one JSON document per line.
 //!
 //! Invariant: a stream's producer runs at its reader's pace, and ends when the reader leaves.
 
 use axum::{
     Json,
-    body::Body,
+    body::{Body, Bytes},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use crate::view::{Error, ErrorBody, ErrorCode};
+use crate::{
+    crowd::{Claim, in_turn},
+    document,
+    view::{Error, ErrorBody, ErrorCode},
+};
 
 pub const LINES_MEDIA: &str = "application/x-ndjson";
 
 /// How far a producer may run ahead of its reader, and the most lines written at once.
 const LINES_AHEAD_MAX: usize = 64;
+
+/// A listing of up to this many rows takes about a millisecond.
+const ROWS_IN_PLACE_MAX: usize = 200;
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
@@ -35,6 +42,39 @@ impl IntoResponse for Error {
         };
         (status, Json(ErrorBody { error: self })).into_response()
     }
+}
+
+/// Answers with what `list` picks from about so many `rows`. A large answer is made in the client's
+/// turn, and counts against the client until it has been read.
+pub async fn listing<T: Serialize, E: From<Error> + Send + 'static>(
+    rows: usize,
+    list: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<Response, E> {
+    struct Unread {
+        json: Vec<u8>,
+        _claim: Claim,
+    }
+
+    impl AsRef<[u8]> for Unread {
+        fn as_ref(&self) -> &[u8] {
+            &self.json
+        }
+    }
+
+    let write = move || -> Result<Vec<u8>, E> {
+        Ok(serde_json::to_vec(&list()?).map_err(|error| ErrorCode::Internal.because(error))?)
+    };
+    let written = if rows <= ROWS_IN_PLACE_MAX { write() } else { in_turn(write).await? };
+    let json = written?;
+    let body = if json.len() <= document::SMALL_BYTES {
+        Bytes::from(json)
+    } else {
+        // However large the cluster, a client with nothing else under way gets its list.
+        let _claim = Claim::of_bytes(json.len().min(document::BYTES_MAX))?;
+        Bytes::from_owner(Unread { json, _claim })
+    };
+    let media = header::HeaderValue::from_static("application/json");
+    Ok(([(header::CONTENT_TYPE, media)], body).into_response())
 }
 
 /// The producer's end of a stream.

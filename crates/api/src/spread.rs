@@ -53,7 +53,7 @@ pub fn serve_images(server: &Server, images: ImageStore) -> Route {
 }
 
 pub async fn load(images: ImageStore, archive: Body) -> Result<Vec<view::Image>, Error> {
-    let archive = Upload::new(archive);
+    let archive = Upload::new(archive)?;
     let loaded = blocking(move || Ok(images.load(archive)?)).await?;
     Ok(loaded.iter().map(translate::image).collect())
 }

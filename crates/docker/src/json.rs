@@ -56,8 +56,16 @@ impl de::Error for Error {
     }
 
     fn invalid_type(found: Unexpected, expected: &dyn Expected) -> Self {
+        // Where text belongs, a number may be a password that has lost its quotes.
+        let wants_number =
+            matches!(expected.to_string().as_bytes(), [b'u' | b'i' | b'f', b'1'..=b'8', ..]);
         let found = match found {
             Unexpected::Bool(_) => "bool".to_owned(),
+            Unexpected::Unsigned(_) | Unexpected::Signed(_) | Unexpected::Float(_)
+                if !wants_number =>
+            {
+                "number".to_owned()
+            }
             Unexpected::Unsigned(number) => format!("number {number}"),
             Unexpected::Signed(number) => format!("number {number}"),
             Unexpected::Float(number) => format!("number {number:?}"),
@@ -247,5 +255,9 @@ mod tests {
         }
         let error = decode::<ContentSpec>(br#"{"Data":"hunter2!"}"#).unwrap_err();
         assert_eq!(error.to_string(), "the data is not base64, at Data");
+        for text in [r#"{"Data":271828}"#, r#"{"Data":-271828.5}"#, r#"{"Labels":{"a":271828}}"#] {
+            let error = decode::<ContentSpec>(text.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains("unmarshal number into") && !error.contains("2718"), "{error}");
+        }
     }
 }

@@ -16,7 +16,7 @@ pub struct Error {
 
 impl Error {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: view::error_text(message) }
     }
 
     pub fn invalid(message: impl ToString) -> Self {

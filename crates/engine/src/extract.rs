@@ -102,15 +102,15 @@ fn unparsed(kind: &str, text: &str) -> String {
 /// A JSON body, whatever its `Content-Type` says.
 pub struct Document<T>(pub T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Document<T> {
+impl<S: Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Document<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
-        let bytes = muster_api::read_body(request.into_body()).await?;
-        if bytes.trim_ascii().is_empty() {
-            return Err(Error::invalid("got EOF while reading request body"));
-        }
-        muster_docker::json::decode(&bytes).map(Self).map_err(Error::invalid)
+        let decode = |bytes: &[u8]| match bytes.trim_ascii() {
+            [] => Err(Error::invalid("got EOF while reading request body")),
+            _ => muster_docker::json::decode(bytes).map_err(Error::invalid),
+        };
+        muster_api::read_document(request.into_body(), decode).await?.map(Self)
     }
 }
 

@@ -6,10 +6,14 @@
 use std::collections::BTreeMap;
 
 use muster_model::time::{Span, Timestamp};
-use regex_lite::Regex;
+use regex_lite::RegexBuilder;
 use serde::Deserialize;
 
 use crate::{error::Error, now};
+
+/// Of the regular expressions of one filter, compiled, together. A few bytes of one can ask for
+/// megabytes, and each name is matched in time that grows with that.
+const PATTERNS_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filters(BTreeMap<String, Vec<String>>);
@@ -61,14 +65,25 @@ impl Filters {
     }
 
     /// A test for the filters whose values are regular expressions. One that is none matches itself.
-    pub fn pattern(&self, key: &str) -> impl Fn(&str) -> bool {
-        let values = self.values(key);
-        let patterns: Vec<_> = values.iter().filter_map(|value| Regex::new(value).ok()).collect();
-        move |text| {
+    pub fn pattern(&self, key: &str) -> Result<impl Fn(&str) -> bool, Error> {
+        let (values, mut patterns) = (self.values(key), Vec::new());
+        for value in values {
+            match RegexBuilder::new(value).size_limit(PATTERNS_BYTES_MAX / values.len()).build() {
+                Ok(pattern) => patterns.push(pattern),
+                // The library's errors differ in their words alone.
+                Err(error) if error.to_string().contains("size limit") => {
+                    return Err(Error::invalid(format!(
+                        "invalid filter '{key}': its regular expressions are too large"
+                    )));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(move |text: &str| {
             values.is_empty()
                 || values.iter().any(|value| value == text)
                 || patterns.iter().any(|pattern| pattern.is_match(text))
-        }
+        })
     }
 
     /// As [`Self::labels`], except that to Swarm `KEY=` means `KEY`.
@@ -135,7 +150,8 @@ mod tests {
             let filters = Filters::parse(json).unwrap();
             assert!(filters.labels("label", &labels) && !filters.labels("label", &BTreeMap::new()));
             assert!(filters.starts("name", "web") && !filters.starts("name", "db"));
-            assert!(filters.pattern("name")("a web") && !filters.pattern("name")("db"));
+            let matches = filters.pattern("name").unwrap();
+            assert!(matches("a web") && !matches("db"));
             assert!(filters.is("id", "any") && !filters.is("name", "web"));
             assert_eq!(
                 filters.only(&["id", "name"]),
@@ -157,5 +173,15 @@ mod tests {
         let (earliest, read) = (now().before(Span::from_secs(5400)), moment("1.5h").unwrap());
         assert!(earliest <= read && read <= now().before(Span::from_secs(5400)));
         assert!(moment("soon").is_err());
+    }
+
+    #[test]
+    fn patterns_are_bounded_together() {
+        let are_taken = |pattern: &str, count| {
+            let filters = Filters([("name".to_owned(), vec![pattern.to_owned(); count])].into());
+            filters.pattern("name").is_ok()
+        };
+        assert!(are_taken(&"a".repeat(63), 200) && are_taken("(", 1));
+        assert!(are_taken("(a{100}){100}", 1) && !are_taken("(a{100}){100}", 100));
     }
 }

@@ -60,7 +60,7 @@ pub fn require_json(headers: &HeaderMap) -> Result<(), Error> {
 }
 
 /// By the rules of Go, in which fleet is written: keys in any case, and null for what is unset.
-pub async fn document<T: DeserializeOwned>(body: Body) -> Result<T, Error> {
-    muster_docker::json::decode(&muster_api::read_body(body).await?)
+pub async fn document<T: DeserializeOwned + Send + 'static>(body: Body) -> Result<T, Error> {
+    (muster_api::read_document(body, muster_docker::json::decode).await?)
         .map_err(|cause| Error::invalid(format!("unable to decode body: {cause}")))
 }

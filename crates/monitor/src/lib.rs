@@ -70,8 +70,3 @@ fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Error> {
     serde_urlencoded::from_str(uri.query().unwrap_or_default())
         .map_err(|error| ErrorCode::Invalid.because(format!("the query is invalid: {error}")))
 }
-
-/// For work that grows with the cluster, which must not hold up the node's loops.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| ErrorCode::Internal.because(error))
-}

@@ -8,7 +8,7 @@ use axum::{
     response::IntoResponse,
 };
 use muster_api::{
-    Node,
+    Node, in_turn,
     view::{Error, ErrorCode},
 };
 use muster_wire::{Access, Call, Lane, Route, Server};
@@ -16,7 +16,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use crate::{
-    Monitor, Watched, aside, cluster, manager, own,
+    Monitor, Watched, cluster, manager, own,
     page::{MEDIA, Page},
     process, query,
 };
@@ -82,7 +82,7 @@ async fn here(Watched { node, agent, monitor }: Watched) -> Result<String, Error
     let (standing, manager) = (node.standing.borrow().clone(), node.manager().ok());
     let endpoints = async { timeout(PART_PATIENCE, manager.as_ref()?.etcd_endpoints()).await.ok() };
     let (tasks, endpoints) = tokio::join!(timeout(PART_PATIENCE, agent.tasks()), endpoints);
-    aside(move || {
+    in_turn(move || {
         let mut page = Page::default();
         own::standing(&mut page, &standing);
         own::agent(&mut page, tasks.ok().flatten().as_ref(), &agent.shipped());

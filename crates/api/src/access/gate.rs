@@ -214,7 +214,7 @@ fn unknown(cause: impl ToString) -> Error {
 }
 
 /// In the shape that the path's API has for an error.
-fn refuse(path: &str, error: Error) -> Response {
+pub fn refuse(path: &str, error: Error) -> Response {
     let message = error.message.clone();
     let mut response = error.into_response();
     let status = response.status();

@@ -21,10 +21,14 @@ use super::{
     gate::route,
     line::{Line, Peer},
 };
-use crate::{linger::linger, server};
+use crate::{
+    crowd::{Client, Crowd, Entry},
+    linger::linger,
+    server,
+};
 
-/// Further clients wait in the backlog. The node's socket has a bound of its own.
-const CONNECTIONS_MAX: usize = 2048;
+/// The node's socket has a bound of its own.
+const CONNECTIONS_MAX: usize = 4096;
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -45,15 +49,19 @@ pub async fn serve_remote(
     pages: Router,
     shutdown: impl Future<Output = ()>,
 ) {
-    let converse = |(stream, address), closed| {
-        converse(stream, address, certificates.clone(), gate.clone(), pages.clone(), closed)
+    let crowd = Crowd::new(CONNECTIONS_MAX);
+    let converse = |(stream, address): (_, SocketAddr), closed| {
+        let entry = crowd.admit(Client::at(address.ip()))?;
+        let (certificates, gate, pages) = (certificates.clone(), gate.clone(), pages.clone());
+        Some(converse(stream, address, entry, certificates, gate, pages, closed))
     };
-    server::accept(|| listener.accept(), converse, CONNECTIONS_MAX, shutdown).await;
+    server::accept(|| listener.accept(), converse, shutdown).await;
 }
 
 async fn converse(
     stream: TcpStream,
     address: SocketAddr,
+    entry: Entry,
     certificates: Arc<Certificates>,
     gate: Gate,
     pages: Router,
@@ -80,7 +88,7 @@ async fn converse(
             })
         }
     });
-    server::converse(stream, service, closed).await;
+    server::converse(stream, entry, service, closed).await;
 }
 
 async fn greet(

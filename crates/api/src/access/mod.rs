@@ -12,7 +12,7 @@ mod listener;
 mod revocation;
 mod rules;
 
-pub(crate) use self::gate::note_deeds;
+pub(crate) use self::gate::{note_deeds, refuse};
 pub use self::{
     caller::Caller,
     certificates::{BadCertificate, CertificateSource, Certificates},

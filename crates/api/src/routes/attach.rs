@@ -199,7 +199,7 @@ impl Requests {
                 return Err(invalid("it is longer than 1 MiB"));
             }
             if end.is_some() {
-                return serde_json::from_slice(&self.unread.split_to(searched))
+                return crate::document::decode(&self.unread.split_to(searched))
                     .map(Some)
                     .map_err(invalid);
             }

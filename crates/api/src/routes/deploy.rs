@@ -11,8 +11,9 @@ use muster_image::{ErrorKind, ImageError, ImageStore};
 use muster_model::{
     command::{Command, Deployment},
     image::{Digest, ImageName, ImageRef, PullPolicy},
+    refusal::Refusal,
     spec::ImageSpec,
-    state,
+    state, validate,
 };
 use muster_plan::preview::Effort;
 
@@ -73,6 +74,9 @@ pub async fn prepare(
     state: impl Future<Output = Result<state::State, Error>>,
     deployment: &mut Deployment,
 ) -> Result<(state::State, BTreeSet<String>), Error> {
+    if let Some(problem) = validate::excess(deployment) {
+        return Err(Refusal::Invalid(vec![problem]).into());
+    }
     // An admin's Docker client would read it as the spec, and could send it back as that.
     let services = deployment.services.iter().map(|it| &it.wording);
     let mut wordings = services.chain(deployment.networks.iter().map(|it| &it.wording));

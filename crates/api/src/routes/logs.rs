@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, watch};
 use super::Backend;
 use crate::{
     Member,
+    crowd::Claim,
     extract::{Name, Query},
     lineup,
     lookup::{Found, find},
@@ -141,10 +142,12 @@ pub async fn read_logs(
             "{name} has more than {TASKS_MAX} tasks to merge; name one, as in {name}.1"
         )));
     }
+    let claim = Claim::to_follow(writers.len())?;
     let relay = Relay::new(node.clone(), &*node.member()?, states);
     let (out, lines) = mpsc::channel(LINES_AHEAD_MAX);
     let reader = out.clone();
     let merger = async move {
+        let _claim = claim;
         // All at once, so that nodes which do not answer are waited for together.
         let probe = relay.apart();
         let backlogs = join_all(writers.iter().map(|task| backlog(&probe, task, query))).await;

@@ -1,6 +1,9 @@
 //! Nodes.
 
-use axum::{Json, extract};
+use axum::{
+    Json, extract,
+    response::{IntoResponse, Response},
+};
 use muster_model::{
     command::{Command, NodeChange},
     node::{Availability, Node, Role},
@@ -11,20 +14,25 @@ use super::{Answer, Backend, Looking, execute};
 use crate::{
     backend::ask_a_manager,
     extract::{Document, Name, Query},
-    own, translate,
+    own,
+    respond::listing,
+    translate,
     view::{self, Error, Reachability},
 };
 
-pub async fn list(looking: Looking) -> Answer<Vec<view::Node>> {
+pub async fn list(looking: Looking) -> Result<Response, Error> {
     let found =
         async { Ok::<_, Error>((looking.state().await?, Group::of(&looking).await?)) }.await;
     if let Some(worker) = looking.node.worker() {
-        return Ok(Json(vec![own::node(&worker)]));
+        return Ok(Json([own::node(&worker)]).into_response());
     }
     let (state, group) = found?;
-    let mut nodes: Vec<_> = state.nodes().map(|node| group.row(node)).collect();
-    nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Json(nodes))
+    listing(state.node_count(), move || {
+        let mut nodes: Vec<_> = state.nodes().map(|node| group.row(node)).collect();
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(nodes)
+    })
+    .await
 }
 
 pub async fn inspect(looking: Looking, Name(name): Name) -> Answer<view::NodeDetail> {

@@ -1,11 +1,11 @@
 //! Watches over a deploy that changes a service's published ports, on the node that takes it.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use muster_model::{
     command::Deployment,
     name::ServiceName,
-    spec::{Driver, NetworkMode, PublishMode, ServiceSpec},
+    spec::{Driver, NetworkMode, PortSpec, PublishMode, ServiceSpec},
     state::State,
     task::PublishedPort,
 };
@@ -53,9 +53,12 @@ fn added_ports(state: &State, spec: &ServiceSpec) -> Vec<PublishedPort> {
         task.driver != Driver::Process && task.network != NetworkMode::Host
     });
     let Some(deployed) = deployed else { return Vec::new() };
-    let added = (spec.endpoint.ports.iter()).filter(|port| {
-        port.mode == PublishMode::Ingress && !deployed.spec.endpoint.ports.contains(port)
-    });
+    let key = |port: &PortSpec| {
+        (port.mode, port.protocol, port.host_ip, port.published.map(|it| (it.first, it.last)))
+    };
+    let had: BTreeSet<_> = deployed.spec.endpoint.ports.iter().map(key).collect();
+    let added = (spec.endpoint.ports.iter())
+        .filter(|port| port.mode == PublishMode::Ingress && !had.contains(&key(port)));
     let fixed = added.filter_map(|port| {
         let published = port.published.filter(|choice| choice.first == choice.last)?.first;
         let (protocol, host_ip, target) = (port.protocol, port.host_ip, port.target);

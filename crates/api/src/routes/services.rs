@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use axum::{Json, extract::State};
+use axum::{
+    Json,
+    extract::State,
+    response::{IntoResponse, Response},
+};
 use muster_model::{
     command::Command,
     id::ServiceId,
@@ -14,20 +18,25 @@ use super::{Answer, Backend, Looking, execute};
 use crate::{
     extract::{Document, Name, Query},
     lookup::{Found, find},
-    own, translate,
-    view::{self, ErrorCode},
+    own,
+    respond::listing,
+    translate,
+    view::{self, Error, ErrorCode},
 };
 
-pub async fn list(looking: Looking) -> Answer<Vec<view::Service>> {
+pub async fn list(looking: Looking) -> Result<Response, Error> {
     let state = looking.state().await?;
-    Ok(Json(state.services().map(|service| translate::service(&state, service)).collect()))
+    listing(state.service_count(), move || {
+        Ok(Vec::from_iter(state.services().map(|service| translate::service(&state, service))))
+    })
+    .await
 }
 
 /// By service and slot, and within a slot oldest first.
 pub async fn tasks(
     looking: Looking,
     Query(filter): Query<view::TaskFilter>,
-) -> Answer<Vec<view::Task>> {
+) -> Result<Response, Error> {
     if let Some(worker) = looking.node.worker() {
         let known = looking.node.own_tasks().await?;
         let tasks = match &filter.of {
@@ -35,10 +44,17 @@ pub async fn tasks(
             None => own::tasks(&worker, &known, None),
         };
         let shown = tasks.into_iter().filter(|(task, _)| filter.all || !task.has_ended());
-        return Ok(Json(shown.map(|(_, row)| row).collect()));
+        return Ok(Json(Vec::from_iter(shown.map(|(_, row)| row))).into_response());
     }
     let state = looking.state().await?;
-    let of = filter.of.map(|name| find(&state, &[Service, Stack], &name)).transpose()?;
+    listing(state.task_count(), move || select_tasks(&state, filter)).await
+}
+
+fn select_tasks(
+    state: &muster_model::state::State,
+    filter: view::TaskFilter,
+) -> Result<Vec<view::Task>, Error> {
+    let of = filter.of.map(|name| find(state, &[Service, Stack], &name)).transpose()?;
     let services: Vec<ServiceId> = match of {
         Some(Found::Service(service)) => vec![service.id],
         Some(Found::Stack(stack)) => {
@@ -47,8 +63,8 @@ pub async fn tasks(
         _ => state.services().map(|service| service.id).chain(state.departing_services()).collect(),
     };
     let tasks = services.into_iter().flat_map(|service| state.service_tasks(service));
-    let shown = tasks.filter(|task| filter.all || progress::is_current(&state, task));
-    Ok(Json(shown.map(|task| translate::task(&state, task)).collect()))
+    let shown = tasks.filter(|task| filter.all || progress::is_current(state, task));
+    Ok(shown.map(|task| translate::task(state, task)).collect())
 }
 
 pub async fn scale(

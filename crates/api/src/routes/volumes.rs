@@ -35,7 +35,7 @@ pub async fn import(
     Name(name): Name,
     body: Body,
 ) -> Answer<view::Outcome> {
-    let archive = Upload::new(body);
+    let archive = Upload::new(body)?;
     let change = blocking(move || {
         let (volumes, name) = (agent.volumes(), parse::<VolumeName>(&name)?);
         let archive = expect_tar(archive)?;

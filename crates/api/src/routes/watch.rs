@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::{Backend, now};
 use crate::{
+    crowd::Claim,
     extract::Query,
     respond::{self, Lines},
     translate,
@@ -37,7 +38,11 @@ pub async fn watch(
         services.push(service);
     }
     let since = filter.since.unwrap_or_else(now);
-    Ok(respond::lines(|out| follow(states, services, since, out)))
+    let claim = Claim::to_follow(services.len())?;
+    Ok(respond::lines(|out| async move {
+        let _claim = claim;
+        follow(states, services, since, out).await
+    }))
 }
 
 async fn follow(

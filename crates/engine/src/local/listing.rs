@@ -66,7 +66,7 @@ pub fn select<'a>(
     valid("exited", &|value| value.parse::<i32>().is_ok())?;
     valid("publish", &|value| ports(value).is_some())?;
     valid("expose", &|value| ports(value).is_some())?;
-    let (name, id) = (filters.pattern("name"), filters.pattern("id"));
+    let (name, id) = (filters.pattern("name")?, filters.pattern("id")?);
     let are_tasks_wanted = filters.flag("is-task")?.unwrap_or(true);
 
     let position = |text: &String| {

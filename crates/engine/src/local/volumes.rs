@@ -15,7 +15,7 @@ const FILTERS: [&str; 4] = ["dangling", "driver", "label", "name"];
 pub async fn list(State(engine): State<Engine>, query: Query) -> Result<Json<Value>, Error> {
     let filters = query.filters(&FILTERS)?;
     let volumes = all(engine).await?;
-    let (name, dangling) = (filters.pattern("name"), filters.flag("dangling")?);
+    let (name, dangling) = (filters.pattern("name")?, filters.flag("dangling")?);
     let chosen = volumes.iter().filter(|volume| {
         name(volume.name.as_str())
             && filters.is("driver", &volume.driver)

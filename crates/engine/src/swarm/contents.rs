@@ -3,6 +3,7 @@
 use axum::{
     Extension, Json, Router, extract,
     http::StatusCode,
+    response::Response,
     routing::{get, post},
 };
 use muster_docker::{ApiVersion, read, shapes, show};
@@ -33,16 +34,21 @@ async fn list(
     extract::State(engine): extract::State<Engine>,
     Extension(kind): Kind,
     query: Query,
-) -> Answer<Vec<shapes::Content>> {
+) -> Result<Response, Error> {
     let state = engine.read().await?;
     let filters = query.filters(&["name", "names", "id", "label"])?;
-    let wanted = state.contents(kind).map(|content| shown(content)).filter(|it| {
-        filters.starts("name", &it.spec.name)
-            && filters.is("names", &it.spec.name)
-            && filters.starts("id", &it.id)
-            && filters.swarm_labels("label", &it.spec.labels)
-    });
-    Ok(Json(wanted.collect()))
+    // A config is listed with its data, of which a KiB costs about as much as a row.
+    let rows = state.contents(kind).map(|it| 1 + it.spec.data.as_bytes().len() / 1024).sum();
+    muster_api::listing(rows, move || {
+        let wanted = state.contents(kind).map(|content| shown(content)).filter(|it| {
+            filters.starts("name", &it.spec.name)
+                && filters.is("names", &it.spec.name)
+                && filters.starts("id", &it.id)
+                && filters.swarm_labels("label", &it.spec.labels)
+        });
+        Ok(Vec::from_iter(wanted))
+    })
+    .await
 }
 
 async fn inspect(

@@ -95,7 +95,7 @@ async fn list(
         return Err(Error::internal(format!("invalid filter: 'type'='{kind}'")));
     }
     let state = known(&engine).await?;
-    let (named, has_id) = (filters.pattern("name"), filters.pattern("id"));
+    let (named, has_id) = (filters.pattern("name")?, filters.pattern("id")?);
     let wanted = Listed::all(&state, version).filter(|it| {
         named(&it.shape.name)
             && has_id(&it.shape.id)

@@ -1,6 +1,6 @@
 //! Nodes.
 
-use axum::{Json, extract};
+use axum::{Json, extract, response::Response};
 use muster_docker::{read, shapes, show};
 use muster_model::{
     command::{Command, Condition, NodeChange},
@@ -19,7 +19,7 @@ use crate::{
 pub async fn list(
     extract::State(engine): extract::State<Engine>,
     query: Query,
-) -> Answer<Vec<shapes::Node>> {
+) -> Result<Response, Error> {
     let state = engine.read().await?;
     let filters = query.filters(&["name", "id", "label", "node.label", "role", "membership"])?;
     let roles = filters.words("role", &["manager", "worker"])?;
@@ -27,15 +27,18 @@ pub async fn list(
     let memberships = filters.words("membership", &["accepted", "pending"])?;
     let accepted = memberships.is_empty() || memberships.iter().any(|it| it == "accepted");
     let group = engine.manager()?.condition().await;
-    let wanted = state.nodes().map(|node| shown(&state, &group, node)).filter(|node| {
-        accepted
-            && (roles.is_empty() || roles.contains(&node.spec.role))
-            && filters.starts("name", &node.description.hostname)
-            && filters.starts("id", &node.id)
-            && filters.swarm_labels("label", &node.description.engine.labels)
-            && filters.swarm_labels("node.label", &node.spec.labels)
-    });
-    Ok(Json(wanted.collect()))
+    muster_api::listing(state.node_count(), move || {
+        let wanted = state.nodes().map(|node| shown(&state, &group, node)).filter(|node| {
+            accepted
+                && (roles.is_empty() || roles.contains(&node.spec.role))
+                && filters.starts("name", &node.description.hostname)
+                && filters.starts("id", &node.id)
+                && filters.swarm_labels("label", &node.description.engine.labels)
+                && filters.swarm_labels("node.label", &node.spec.labels)
+        });
+        Ok(Vec::from_iter(wanted))
+    })
+    .await
 }
 
 pub async fn inspect(

@@ -3,7 +3,7 @@
 //! Invariant: a write holds only if the name is still free, or the version still the one that
 //! the client read. The leader judges that, so two clients cannot both succeed.
 
-use axum::{Extension, Json, extract, http::StatusCode};
+use axum::{Extension, Json, extract, http::StatusCode, response::Response};
 use muster_docker::{ApiVersion, read, shapes, show};
 use muster_model::{
     command::{Command, Condition, Deployment, Outcome},
@@ -32,23 +32,26 @@ pub async fn list(
     extract::State(engine): extract::State<Engine>,
     Extension(version): Extension<ApiVersion>,
     query: Query,
-) -> Answer<Vec<shapes::Service>> {
+) -> Result<Response, Error> {
     let with_status = version >= ApiVersion::new(1, 41) && query.strict_flag("status")?;
     let state = engine.read().await?;
     let filters = query.filters(&["name", "id", "label", "mode", "runtime"])?;
-    let wanted = find::services(&state).filter(|service| {
-        filters.starts("name", service.spec.name.as_str())
-            && filters.allows("id", |start| service.id.to_string().starts_with(start))
-            && filters.allows("mode", |mode| mode == service.spec.mode.to_string())
-            && filters.is("runtime", "container")
-            && filters
-                .swarm_labels("label", &show::labels(&service.spec.labels, &service.spec.stack))
-    });
-    let shown = wanted.map(|service| shapes::Service {
-        service_status: with_status.then(|| show::service_status(&state, service)),
-        ..show::service(&state, service, version, false)
-    });
-    Ok(Json(shown.collect()))
+    muster_api::listing(state.service_count(), move || {
+        let wanted = find::services(&state).filter(|service| {
+            filters.starts("name", service.spec.name.as_str())
+                && filters.allows("id", |start| service.id.to_string().starts_with(start))
+                && filters.allows("mode", |mode| mode == service.spec.mode.to_string())
+                && filters.is("runtime", "container")
+                && filters
+                    .swarm_labels("label", &show::labels(&service.spec.labels, &service.spec.stack))
+        });
+        let shown = wanted.map(|service| shapes::Service {
+            service_status: with_status.then(|| show::service_status(&state, service)),
+            ..show::service(&state, service, version, false)
+        });
+        Ok(Vec::from_iter(shown))
+    })
+    .await
 }
 
 pub async fn inspect(

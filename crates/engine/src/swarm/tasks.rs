@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, collections::BTreeSet, sync::Arc};
 
-use axum::{Json, extract};
+use axum::{Json, extract, response::Response};
 use muster_docker::{shapes, show};
 use muster_model::{
     id::NodeId,
@@ -41,12 +41,10 @@ const STATES: &[&str] = &[
 pub async fn list(
     extract::State(engine): extract::State<Engine>,
     query: Query,
-) -> Answer<Vec<shapes::Task>> {
+) -> Result<Response, Error> {
     let state = engine.read().await?;
     let filters = query.filters(FILTERS)?;
-    // A large cluster's tasks take a while, which must not hold up the node's other work.
-    let listed = tokio::task::spawn_blocking(move || select(&state, &filters)).await;
-    listed.map_err(Error::internal)?.map(Json)
+    muster_api::listing(state.task_count(), move || select(&state, &filters)).await
 }
 
 pub async fn inspect(

@@ -9,16 +9,15 @@ pub mod tasks;
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use axum::{
-    Json,
     extract::State,
     http::{HeaderMap, Uri, header, uri::Authority},
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use muster_api::view::{Error, ErrorCode};
 use muster_model::{Labels, node::Node};
 use serde::Serialize;
 
-use crate::{Watched, aside, query};
+use crate::{Watched, query};
 
 #[derive(Debug, Serialize)]
 pub struct Group {
@@ -56,7 +55,7 @@ pub async fn tasks(
 ) -> Result<Response, Error> {
     let (wanted, asked) = (query(&uri)?, asked(&headers)?);
     let state = watched.node.read_or_recall().await?;
-    aside(move || Ok(Json(tasks::groups(&state, &wanted, &asked)?).into_response())).await?
+    muster_api::listing(state.task_count(), move || tasks::groups(&state, &wanted, &asked)).await
 }
 
 pub async fn nodes(
@@ -66,7 +65,8 @@ pub async fn nodes(
 ) -> Result<Response, Error> {
     let (wanted, asked) = (query(&uri)?, asked(&headers)?);
     let state = watched.node.read_or_recall().await?;
-    aside(move || Json(nodes::groups(&state, &wanted, &asked)).into_response()).await
+    muster_api::listing(state.node_count(), move || Ok(nodes::groups(&state, &wanted, &asked)))
+        .await
 }
 
 /// Where Prometheus has just reached this manager.

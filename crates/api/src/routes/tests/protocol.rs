@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
-use crate::extract::JSON_BYTES_MAX;
 
 /// Sends bytes that the client would not, and returns the status and the body.
 async fn raw(rig: &Rig, start: &str, body: &str) -> (u16, Value) {
@@ -72,7 +71,7 @@ async fn whatever_is_wrong_comes_back_in_one_shape() {
 async fn a_body_beyond_the_bound_is_refused_while_it_is_sent() {
     let rig = Rig::start().await;
     let endless = rig.client.upload::<Value>(Url::of(&["deploy"]), tokio::io::repeat(b' '));
-    assert!(refusal(endless.await, ErrorCode::TooLarge).contains(&JSON_BYTES_MAX.to_string()));
+    assert!(refusal(endless.await, ErrorCode::TooLarge).contains("larger than 64 MiB"));
 }
 
 #[tokio::test]
