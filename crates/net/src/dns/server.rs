@@ -1,11 +1,10 @@
 //! The DNS helper: one thread that serves every task of the node.
 //!
-//! Invariant: work in flight is bounded in all and per task, so one task cannot silence the
-//! resolver for the others.
+//! Invariant: a task has its rate of questions and its share of the work in flight, so it cannot
+//! silence the resolver for the others.
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
     ffi::OsString,
     fs, io,
     net::{Ipv4Addr, SocketAddr},
@@ -15,6 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use muster_model::{shares::Shares, throttle::Throttle};
 use tokio::{
     net::{TcpListener, TcpStream, UdpSocket},
     task::{LocalSet, spawn_local},
@@ -32,7 +32,11 @@ use crate::{helper, kernel::namespace, site::ROUTER};
 /// Forwarded questions and TCP connections together. Each takes up to two descriptors, of the
 /// 1,024 that a process usually gets.
 const JOBS_MAX: usize = 480;
-const JOBS_PER_TASK_MAX: usize = 120;
+
+/// Over UDP, for each task. Dropping a question costs less than sending it, and answering does not,
+/// so without this a flood would overflow the buffer that all tasks share.
+const QUESTIONS_PER_SECOND_MAX: u32 = 10_000;
+const QUESTIONS_AT_ONCE: u32 = 1000;
 
 /// A TCP client gets this long to send a question, or to take a reply.
 const IDLE_MAX: Duration = Duration::from_secs(10);
@@ -70,7 +74,7 @@ fn run(dir: &Path) -> io::Result<()> {
             namespaces,
             zone: RefCell::new(ZoneFile::new(dir)),
             resolv_conf: RefCell::new(None),
-            jobs: Rc::default(),
+            jobs: Shares::new(JOBS_MAX),
             turn: Cell::new(0),
         });
         helper::announce();
@@ -84,22 +88,27 @@ struct Server {
     namespaces: Namespaces,
     zone: RefCell<ZoneFile>,
     resolv_conf: RefCell<Option<(Instant, Rc<ResolvConf>)>>,
-    jobs: Rc<Jobs>,
+    jobs: Shares<Ipv4Addr>,
     turn: Cell<usize>,
 }
 
 impl Server {
     async fn serve_udp(self: &Rc<Self>) {
         let mut buffer = vec![0; QUESTION_BYTES_MAX.into()];
+        let interval = Duration::from_secs(1) / QUESTIONS_PER_SECOND_MAX;
+        let mut throttle = Throttle::new(QUESTIONS_AT_ONCE, interval);
         loop {
             let Ok((length, SocketAddr::V4(from))) = self.udp.recv_from(&mut buffer).await else {
                 continue;
             };
+            if !throttle.allow(*from.ip(), Instant::now()) {
+                continue;
+            }
             let packet = &buffer[..length];
             let reply = match self.decide(*from.ip(), Transport::Udp, packet) {
                 Step::Ignore => continue,
                 Step::Reply(reply) => reply,
-                Step::Forward(forward) => match self.jobs.start(*from.ip()) {
+                Step::Forward(forward) => match self.jobs.take(*from.ip(), 1) {
                     None => forward.fallback,
                     Some(job) => {
                         let (server, packet) = (Rc::clone(self), packet.to_vec());
@@ -123,17 +132,20 @@ impl Server {
                 tokio::time::sleep(ACCEPT_PAUSE).await;
                 continue;
             };
-            if let Some(job) = self.jobs.start(*from.ip()) {
+            if let Some(job) = self.jobs.take(*from.ip(), 1) {
                 let server = Rc::clone(self);
-                spawn_local(async move { server.converse(stream, job).await });
+                spawn_local(async move {
+                    let _job = job;
+                    server.converse(stream, *from.ip()).await
+                });
             }
         }
     }
 
-    async fn converse(&self, mut stream: TcpStream, job: Job) -> io::Result<()> {
+    async fn converse(&self, mut stream: TcpStream, task: Ipv4Addr) -> io::Result<()> {
         loop {
             let packet = timeout(IDLE_MAX, read_frame(&mut stream)).await??;
-            let reply = match self.decide(job.task, Transport::Tcp, &packet) {
+            let reply = match self.decide(task, Transport::Tcp, &packet) {
                 Step::Ignore => return Ok(()),
                 Step::Reply(reply) => reply,
                 Step::Forward(forward) => self.forward(forward, Transport::Tcp, &packet).await,
@@ -163,49 +175,5 @@ impl Server {
             (Instant::now(), Rc::new(ResolvConf::parse(&String::from_utf8_lossy(&bytes))))
         });
         Rc::clone(conf)
-    }
-}
-
-/// How many jobs each task has in flight.
-#[derive(Default)]
-struct Jobs(RefCell<BTreeMap<Ipv4Addr, usize>>);
-
-/// Counts against its task until it is dropped.
-struct Job {
-    jobs: Rc<Jobs>,
-    task: Ipv4Addr,
-}
-
-impl Jobs {
-    fn start(self: &Rc<Self>, task: Ipv4Addr) -> Option<Job> {
-        let mut counts = self.0.borrow_mut();
-        counts.retain(|_, count| *count > 0);
-        let all: usize = counts.values().sum();
-        let own = counts.entry(task).or_default();
-        (all < JOBS_MAX && *own < JOBS_PER_TASK_MAX).then(|| {
-            *own += 1;
-            Job { jobs: Rc::clone(self), task }
-        })
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        self.jobs.0.borrow_mut().entry(self.task).and_modify(|count| *count -= 1);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn jobs_are_bounded_per_task_and_in_all() {
-        let jobs = Rc::<Jobs>::default();
-        let fill = |task| std::iter::from_fn(|| jobs.start(Ipv4Addr::from_bits(task))).collect();
-        let mut held: Vec<Vec<Job>> = (0..5).map(fill).collect();
-        assert_eq!(held.iter().map(Vec::len).collect::<Vec<_>>(), [120, 120, 120, 120, 0]);
-        held[0].truncate(100);
-        assert_eq!(fill(4).len(), 20);
     }
 }

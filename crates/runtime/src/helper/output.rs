@@ -1,8 +1,11 @@
 //! Copies a task's output streams into its log.
+//!
+//! Invariant: a task that writes faster than the limit waits on its pipe, and loses nothing.
 
 use std::{
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::{Duration, Instant},
 };
 
 use muster_model::log::Stream;
@@ -20,16 +23,31 @@ const READ_BYTES: usize = 8 * 1024;
 /// something outside the task keeps writing to.
 const FINAL_READS_MAX: usize = (4 << 20) / READ_BYTES;
 
+/// Of records. The shim is outside the task's cgroup, so no limit of the task's holds it back from
+/// a whole core, or from the disk that the store needs.
+const BYTES_PER_SECOND_MAX: u32 = 16 << 20;
+
+/// How far a task may get ahead of that rate.
+const BURST: Duration = Duration::from_secs(1);
+
 pub(super) struct Output {
     open: Vec<(Stream, OwnedFd, LineBuffer)>,
     log: LogWriter,
+    /// When all that was written is paid for at the rate.
+    paid: Instant,
 }
 
 impl Output {
     pub fn new(streams: Vec<(Stream, OwnedFd)>, log: LogWriter) -> Self {
         let open =
             streams.into_iter().filter(|(_, fd)| rustix::io::ioctl_fionbio(fd, true).is_ok());
-        Self { open: open.map(|(stream, fd)| (stream, fd, LineBuffer::default())).collect(), log }
+        let open = open.map(|(stream, fd)| (stream, fd, LineBuffer::default())).collect();
+        Self { open, log, paid: Instant::now() }
+    }
+
+    /// For how long nothing is to be copied.
+    pub fn pause(&self, now: Instant) -> Option<Duration> {
+        self.paid.checked_duration_since(now + BURST)
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = (Stream, BorrowedFd<'_>)> {
@@ -40,20 +58,22 @@ impl Output {
     pub fn copy_some(&mut self) -> bool {
         let mut buffer = [MaybeUninit::uninit(); READ_BYTES];
         let (log, now) = (&mut self.log, record::now());
-        let mut copied = false;
+        let (mut copied, mut written) = (false, 0);
         self.open.retain_mut(|(stream, fd, lines)| match rustix::io::read(&*fd, &mut buffer) {
             Ok((bytes, _)) if !bytes.is_empty() => {
-                lines.push(bytes, |line| log.record(*stream, line, now));
+                lines.push(bytes, |line| written += log.record(*stream, line, now));
                 copied = true;
                 true
             }
             Err(Errno::AGAIN | Errno::INTR) => true,
             _ => {
-                lines.finish().inspect(|rest| log.record(*stream, rest, now));
+                lines.finish().inspect(|rest| _ = log.record(*stream, rest, now));
                 false
             }
         });
         log.flush();
+        let cost = Duration::from_secs(written as u64) / BYTES_PER_SECOND_MAX;
+        self.paid = self.paid.max(Instant::now()) + cost;
         copied
     }
 
@@ -65,7 +85,7 @@ impl Output {
             }
         }
         for (stream, _, lines) in &mut self.open {
-            lines.finish().inspect(|rest| self.log.record(*stream, rest, record::now()));
+            lines.finish().inspect(|rest| _ = self.log.record(*stream, rest, record::now()));
         }
         self.log.flush();
     }

@@ -204,13 +204,15 @@ impl Task {
         let guard = self.guard.iter().map(|guard| guard.pidfd.as_fd());
         let awaits_attendant = self.loan.time_left().is_some() && self.stop == Stop::NotAsked;
         let processes = guard.chain((!awaits_attendant).then(|| self.pidfd.as_fd()));
-        let outputs = self.output.descriptors().filter(|_| self.loan == Loan::None);
+        let pause = self.output.pause(Instant::now());
+        let is_copying = self.loan == Loan::None && pause.is_none();
+        let outputs = self.output.descriptors().filter(|_| is_copying);
         let processes_end = processes.clone().count();
         let agents_end = processes_end + agents.clone().count();
         let watched = processes.chain(agents).chain(outputs.map(|(_, fd)| fd));
         let mut watched: Vec<_> =
             watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let timeout = self.until_kill().into_iter().chain(self.loan.time_left()).min();
+        let timeout = self.until_kill().into_iter().chain(self.loan.time_left()).chain(pause).min();
         let timeout = timeout.and_then(|left| Timespec::try_from(left).ok());
         let _ = rustix::event::poll(&mut watched, timeout.as_ref());
         [&watched[..processes_end], &watched[processes_end..agents_end]]

@@ -3,7 +3,10 @@
 use std::{io, time::Duration};
 
 use muster_model::log::{LogQuery, LogRecord};
-use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    task::spawn_blocking,
+};
 
 use super::reader::LogReader;
 use crate::{layout::TaskPaths, record};
@@ -13,6 +16,9 @@ const BATCH: usize = 128;
 
 /// How often a follower looks for more. inotify would be prompter, but a machine allows only 128 instances.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Readers beyond these wait, since the store and the agent need blocking threads too.
+static READING: Semaphore = Semaphore::const_new(16);
 
 pub(crate) fn stream(paths: TaskPaths, query: LogQuery) -> mpsc::Receiver<io::Result<LogRecord>> {
     let (sender, receiver) = mpsc::channel(BATCH);
@@ -30,13 +36,13 @@ async fn feed(
     sender: &mpsc::Sender<io::Result<LogRecord>>,
 ) -> io::Result<()> {
     let dir = paths.kept.clone();
-    let mut reader = spawn_blocking(move || LogReader::open(dir, query)).await??;
+    let mut reader = in_turn(move || LogReader::open(dir, query)).await?;
     while !sender.is_closed() {
         // Looked at before reading, so that the last lines are not missed.
         let may_grow = query.follow && paths.live.exists() && record::read_ended(&paths).is_none();
         let records;
         (reader, records) =
-            spawn_blocking(move || reader.read(BATCH).map(|records| (reader, records))).await??;
+            in_turn(move || reader.read(BATCH).map(|records| (reader, records))).await?;
         match records.is_empty() {
             true if may_grow => tokio::time::sleep(FOLLOW_INTERVAL).await,
             true => break,
@@ -47,4 +53,11 @@ async fn feed(
         }
     }
     Ok(())
+}
+
+async fn in_turn<T: Send + 'static>(
+    read: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let _turn = READING.acquire().await.map_err(io::Error::other)?;
+    spawn_blocking(read).await?
 }

@@ -83,9 +83,10 @@ impl LogWriter {
         Self { dir, settings, number: None, file: None, length: 0, batch: Vec::new(), seq }
     }
 
-    pub fn record(&mut self, stream: Stream, line: &[u8], time: Timestamp) {
+    /// Returns the record's size, or the line's if no log is kept.
+    pub fn record(&mut self, stream: Stream, line: &[u8], time: Timestamp) -> usize {
         if !self.settings.enabled {
-            return;
+            return line.len();
         }
         if self.length + self.batch.len() as u64 >= self.settings.file_bytes_max {
             self.flush();
@@ -100,12 +101,15 @@ impl LogWriter {
             seq: self.seq,
         };
         self.seq = self.seq.map(|seq| seq.saturating_add(1));
+        let before = self.batch.len();
         if serde_json::to_writer(&mut self.batch, &record).is_ok() {
             self.batch.push(b'\n');
         }
+        let size = self.batch.len() - before;
         if self.batch.len() >= BATCH_BYTES {
             self.flush();
         }
+        size
     }
 
     pub fn flush(&mut self) {
