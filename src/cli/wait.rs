@@ -3,13 +3,13 @@
 //! Invariant: the node says when a service is done or has failed, the moment that
 //! it is. The only pauses here are between attempts to reach a node that has gone.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, ops::Range, time::Duration};
 
 use muster_api::{
     client::{Client, ClientError, Url},
     view::{self, Action, ErrorCode, ServiceProgress, Verdict},
 };
-use muster_model::time::Span;
+use muster_model::time::{Span, Timestamp};
 use tokio::time::Instant;
 
 use super::{
@@ -182,10 +182,8 @@ pub async fn until_settled(
     if awaited.is_empty() {
         return (Vec::new(), Ok(()));
     }
-    let ids: Vec<_> = awaited.iter().map(|service| service.progress.id.as_str()).collect();
-    let filter = view::WatchFilter { services: ids.join(","), since: Some(outcome.at) };
     let mut board = Board::new(awaited.len());
-    let followed = deadline.within(follow(client, &filter, &mut awaited, &mut board)).await;
+    let followed = deadline.within(follow(client, outcome.at, &mut awaited, &mut board)).await;
     board.close(&awaited);
     awaited.iter().filter_map(Awaited::open_decision).for_each(|text| output::note(&text));
     let result = match followed {
@@ -212,28 +210,41 @@ fn is_over(awaited: &[Awaited]) -> bool {
 
 async fn follow(
     client: &Client,
-    filter: &view::WatchFilter,
+    since: Timestamp,
     awaited: &mut [Awaited],
     board: &mut Board,
 ) -> Result<(), Failure> {
+    /// Their ids have to fit in one URL.
+    const AT_ONCE_MAX: usize = 2000;
     let mut absence = Absence::default();
-    while let Err(error) = watch(client, filter, awaited, board, &mut absence).await {
-        absence.endure(error, |text| board.note(text)).await.map_err(|failure| {
-            Failure::Failed(format!("{failure}\nThe change is stored, and goes on."))
-        })?;
+    for start in (0..awaited.len()).step_by(AT_ONCE_MAX) {
+        let part = start..awaited.len().min(start + AT_ONCE_MAX);
+        while let Err(error) =
+            watch(client, since, awaited, part.clone(), board, &mut absence).await
+        {
+            absence.endure(error, |text| board.note(text)).await.map_err(|failure| {
+                Failure::Failed(format!("{failure}\nThe change is stored, and goes on."))
+            })?;
+        }
+        if is_over(awaited) {
+            break;
+        }
     }
     Ok(())
 }
 
-/// Follows one connection until the wait is over.
+/// Follows one connection until the wait for that `part` of the services is over.
 async fn watch(
     client: &Client,
-    filter: &view::WatchFilter,
+    since: Timestamp,
     awaited: &mut [Awaited],
+    part: Range<usize>,
     board: &mut Board,
     absence: &mut Absence,
 ) -> Result<(), ClientError> {
-    let mut answer = client.open(Url::of(&["watch"]).query(filter)?).await?;
+    let ids: Vec<_> = awaited[part.clone()].iter().map(|it| it.progress.id.as_str()).collect();
+    let filter = view::WatchFilter { services: ids.join(","), since: Some(since) };
+    let mut answer = client.open(Url::of(&["watch"]).query(&filter)?).await?;
     loop {
         let progress: view::Progress = tokio::select! {
             line = answer.line() => line?.ok_or(ClientError::Lost)?,
@@ -241,11 +252,11 @@ async fn watch(
         };
         absence.end(|text| board.note(text));
         // The node answers in the order asked.
-        for (service, progress) in awaited.iter_mut().zip(progress.services) {
+        for (service, progress) in awaited[part.clone()].iter_mut().zip(progress.services) {
             service.progress = progress;
         }
         board.show(awaited);
-        if is_over(awaited) {
+        if is_over(&awaited[part.clone()]) {
             return Ok(());
         }
     }
