@@ -91,6 +91,12 @@ bench-planner:
 	@$(MAKE) --no-print-directory build >&2
 	@$(bin)/xtask planner $(ARGS)
 
+.PHONY: bench-growth
+bench-growth:
+	@scripts/install build >&2
+	@$(MAKE) --no-print-directory build >&2
+	@$(bin)/xtask growth $(ARGS)
+
 picture:
 	@scripts/install build cluster picture
 	$(CARGO) test --locked --test it $(as_root) -- --ignored dashboard::picture

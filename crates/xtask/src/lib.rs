@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod cluster;
 pub mod demo;
+pub mod growth;
 pub mod host;
 pub mod package;
 pub mod planner;

@@ -21,6 +21,8 @@ enum Task {
     Bare(bench::bare::Options),
     /// Measure the planner alone, up to a million tasks
     Planner(planner::Options),
+    /// Measure how the cost of an input grows when it is ten times as large
+    Growth(xtask::growth::Options),
     /// Measure three managers with thousands of simulated nodes
     Scale(scale::Options),
     /// Play nodes for `scale`, which starts this itself
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         }
         Task::Bench(options) => bench::run(&options).map(show),
         Task::Planner(options) => planner::run(&options).map(show),
+        Task::Growth(options) => xtask::growth::run(&options).map(show),
         Task::Bare(options) => bench::bare::run(&options).map(|()| ExitCode::SUCCESS),
         Task::Scale(options) => scale::run(&options).map(show),
         Task::ScaleAgents(options) => scale::agents::run(options).map(|()| ExitCode::SUCCESS),

@@ -2,8 +2,8 @@
 //!
 //! Invariant: each sample is a process of its own, so that none inherits another's heap.
 
-mod leader;
-mod meter;
+pub(crate) mod leader;
+pub(crate) mod meter;
 mod rows;
 
 use std::{
