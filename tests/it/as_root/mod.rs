@@ -21,6 +21,7 @@ mod from_swarm;
 mod images;
 mod installing;
 mod lifecycle;
+mod limits;
 mod logs;
 mod machine;
 mod monitoring;
