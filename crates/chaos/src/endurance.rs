@@ -89,7 +89,7 @@ fn rows(samples: &[Sample]) -> Vec<Row> {
 
 impl Report {
     pub fn has_levelled_off(&self) -> bool {
-        self.rows.iter().all(|row| row.trend.is_level(row.slack))
+        self.is_complete() && self.rows.iter().all(|row| row.trend.is_level(row.slack))
     }
 
     /// Whether every row has measured something.

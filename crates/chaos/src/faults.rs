@@ -11,7 +11,7 @@ use muster_lab::{Member, Signal, shell, wait_for};
 
 use crate::api;
 use crate::damage::{Area, Damage, Damaged};
-use crate::schedule::{Fault, Round, Victim};
+use crate::schedule::{Fault, Round};
 use crate::site::{NODES, Site};
 use crate::watch::Watch;
 use crate::workload::STEADY;
@@ -34,20 +34,19 @@ impl<'a> Nemesis<'a> {
         Self { site, watch, full, slow, losses, damaged, inflicted: 0 }
     }
 
-    pub fn inflict(&mut self, round: &Round) {
+    /// Returns whether the cluster has to take writes in spite of them.
+    pub fn inflict(&mut self, round: &Round) -> bool {
         let harms_store = |fault| matches!(fault, Fault::Damage(Damage { area: Area::Store, .. }));
         let mut may_harm_store = round.faults.iter().any(|(_, fault)| harms_store(*fault));
-        if may_harm_store {
-            self.site.wait_until_whole();
-        }
         let leader = self.site.leader().name();
         let leader = NODES.into_iter().find(|name| *name == leader).unwrap();
+        let spares_majority = round.spares_majority(leader);
+        if may_harm_store || spares_majority {
+            self.site.wait_until_whole();
+        }
         self.watch.journal.note(format!("{leader} leads"));
         for &(victim, fault) in &round.faults {
-            let name = match victim {
-                Victim::Leader => leader,
-                Victim::Node(name) => name,
-            };
+            let name = victim.name(leader);
             let is_safe = !harms_store(fault) || std::mem::take(&mut may_harm_store);
             if is_safe && (self.site[name].is_on() || fault == Fault::Blackout) {
                 self.watch.journal.note(format!("FAULT on {name}: {fault:?}"));
@@ -55,6 +54,7 @@ impl<'a> Nemesis<'a> {
                 self.inflicted += 1;
             }
         }
+        spares_majority
     }
 
     fn strike(&mut self, name: &'static str, fault: Fault) {

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::history::Operation;
+use crate::history::{Access, Operation, Outcome};
 
 /// One broken invariant can show at every look. The first few say all that there is to say.
 const VIOLATIONS_MAX: usize = 20;
@@ -51,6 +51,13 @@ impl Journal {
 
     pub fn operations(&self) -> Vec<Operation> {
         self.operations.lock().unwrap().clone()
+    }
+
+    /// Whether one that began after `time` has been acknowledged.
+    pub fn has_write_since(&self, time: Duration) -> bool {
+        let is_write = |it: &Operation| !matches!(it.access, Access::Read(_));
+        let operations = self.operations.lock().unwrap();
+        operations.iter().any(|it| it.began > time && it.outcome == Outcome::Done && is_write(it))
     }
 
     pub fn violations(&self) -> Vec<String> {

@@ -62,7 +62,7 @@ fn main() -> ExitCode {
         Task::Endurance { muster, minutes } => {
             let report = endurance::run(&muster, Duration::from_mins(minutes.into()));
             println!("{report}");
-            report.is_complete() && report.has_levelled_off()
+            report.has_levelled_off()
         }
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

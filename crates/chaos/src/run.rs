@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use muster_lab::wait_for;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -20,12 +21,15 @@ use crate::journal::Journal;
 use crate::schedule::Schedule;
 use crate::site::{MANAGERS, Operator, Site};
 use crate::watch::Watch;
-use crate::workload::PARTS;
+use crate::workload::{PARTS, STACK};
 use crate::{aftermath, api};
 
 /// Of a manager's two clients. The hasty one has a fresh request waiting when a frozen leader thaws,
 /// and the patient one gets the answers that come late.
 const PATIENCES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20)];
+
+/// A shorter fault is repaired without waiting for writes, so that some end in mid-election.
+const ELECTION: Duration = Duration::from_secs(2);
 
 /// Above every release that is deployed during the faults.
 const LAST_RELEASE: u64 = 1_000_000;
@@ -94,13 +98,18 @@ fn steps(options: &Options, site: &mut Site, journal: &Journal, faults: &mut usi
 
     under_load(options, site, &watch, &operator, |site| {
         let (mut nemesis, mut schedule) = (Nemesis::new(site, &watch), Schedule::new(options.seed));
+        // A history with nothing in it would pass.
+        wait_for("each kind of operation to work", || !done(&journal.operations()).contains(&0));
         let began = Instant::now();
         let left = || options.length.saturating_sub(began.elapsed());
         while !left().is_zero() {
             let round = schedule.next_round();
-            nemesis.inflict(&round);
+            let (must_serve, struck) = (nemesis.inflict(&round), journal.now());
             *faults = nemesis.inflicted;
             sleep(round.hold.min(left()));
+            if must_serve && round.hold >= ELECTION {
+                wait_for("a write, with two managers unharmed", || journal.has_write_since(struck));
+            }
             nemesis.repair();
             sleep(round.rest.min(left()));
         }
@@ -195,26 +204,24 @@ fn save(out: &Path, seed: u64, files: &[(String, String)]) -> PathBuf {
     folder
 }
 
-impl Report {
-    /// How many reads, writes and swaps were answered as done.
-    pub fn done(&self) -> [usize; 3] {
-        let mut counts = [0; 3];
-        for operation in self.operations.iter().filter(|it| it.outcome == Outcome::Done) {
-            counts[match operation.access {
-                Access::Read(_) => 0,
-                Access::Write(_) => 1,
-                Access::Swap { .. } => 2,
-            }] += 1;
-        }
-        counts
+/// How many reads, writes and swaps were answered as done.
+fn done(operations: &[Operation]) -> [usize; 3] {
+    let mut counts = [0; 3];
+    for operation in operations.iter().filter(|it| it.outcome == Outcome::Done && it.key != STACK) {
+        counts[match operation.access {
+            Access::Read(_) => 0,
+            Access::Write(_) => 1,
+            Access::Swap { .. } => 2,
+        }] += 1;
     }
+    counts
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { seed, faults, operations, violations, evidence } = self;
         let verdict = if violations.is_empty() { "passed" } else { "FAILED" };
-        let [reads, writes, swaps] = self.done();
+        let [reads, writes, swaps] = done(operations);
         let unknown = operations.iter().filter(|it| it.outcome == Outcome::Unknown).count();
         write!(
             f,

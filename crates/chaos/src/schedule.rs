@@ -3,6 +3,7 @@
 //! Invariant: kinds are dealt from a shuffled deck, so each comes once before any comes twice. A
 //! longer run of a seed begins as a shorter one does.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -67,6 +68,31 @@ pub struct Round {
     pub faults: Vec<(Victim, Fault)>,
     pub hold: Duration,
     pub rest: Duration,
+}
+
+impl Victim {
+    pub fn name(self, leader: &'static str) -> &'static str {
+        match self {
+            Self::Leader => leader,
+            Self::Node(name) => name,
+        }
+    }
+}
+
+impl Round {
+    /// Whether two managers, and the link between them, are left alone.
+    pub fn spares_majority(&self, leader: &'static str) -> bool {
+        let mut harmed = BTreeSet::new();
+        for (victim, fault) in &self.faults {
+            harmed.insert(victim.name(leader));
+            match *fault {
+                Fault::Blackout => return false,
+                Fault::Split { with: other } => harmed.extend([other]),
+                _ => {}
+            }
+        }
+        MANAGERS.iter().filter(|name| harmed.contains(*name)).count() <= 1
+    }
 }
 
 pub struct Schedule {
@@ -138,6 +164,24 @@ mod tests {
     fn rounds(seed: u64) -> Vec<Round> {
         let mut schedule = Schedule::new(seed);
         (0..20).map(|_| schedule.next_round()).collect()
+    }
+
+    #[test]
+    fn a_majority_is_spared_only_while_one_manager_at_most_is_harmed() {
+        let (leader, node) = (Victim::Leader, Victim::Node);
+        for (faults, spared) in [
+            (
+                vec![(leader, Fault::Pause), (node("m1"), Fault::Cut), (node("w1"), Fault::Cut)],
+                true,
+            ),
+            (vec![(leader, Fault::Pause), (node("m2"), Fault::Cut)], false),
+            (vec![(leader, Fault::Split { with: "w1" })], true),
+            (vec![(leader, Fault::Split { with: "m2" })], false),
+            (vec![(node("w1"), Fault::Blackout)], false),
+        ] {
+            let round = Round { faults, hold: Duration::ZERO, rest: Duration::ZERO };
+            assert_eq!(round.spares_majority("m1"), spared, "{round:?}");
+        }
     }
 
     #[test]
