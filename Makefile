@@ -12,7 +12,7 @@ bin := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 sudo := $(if $(filter 0,$(shell id -u)),,sudo)
 as_root := --config 'target."cfg(unix)".runner = "scripts/as-root"'
 
-.PHONY: build package demo cluster test test-install test-vm soak quick lint bench bench-scale bench-planner picture
+.PHONY: build package demo cluster test test-install test-vm soak quick lint keep-release bench bench-scale bench-planner picture
 
 build:
 	@scripts/install build
@@ -71,10 +71,15 @@ quick:
 lint:
 	@scripts/install build lint
 	$(CARGO) fmt --all --check
-	shellcheck .ci/run scripts/* crates/lab/src/*.sh examples/*/*.cgi examples/pod/app/bin/* packaging/debian/* src/cli/*/*.sh
+	shellcheck .ci/run scripts/* crates/lab/src/*.sh examples/*/*.cgi examples/pod/app/bin/* packaging/debian/* src/cli/*/*.sh tests/it/as_root/releases/*.sh
 	pyflakes3 tests
 	npm --prefix crates/dashboard run --silent lint
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+keep-release:
+	@scripts/install build test
+	MUSTER_KEEP_RELEASE=1 $(CARGO) test --locked --test it $(as_root) -- --ignored keep_this_release
+	MUSTER_KEEP_RELEASE=1 $(CARGO) test --locked --bin muster --test it -- surface:: compatibility::
 
 bench:
 	@scripts/install build bench >&2

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod as_root;
+mod compatibility;
 mod limits;
 mod routes;
 mod without_a_node;

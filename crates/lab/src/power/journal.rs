@@ -13,7 +13,7 @@ use super::{Item, Moment};
 /// A question mark is for the calls that only some processors have.
 pub(super) const TRACED: &str = "trace=?open,openat,openat2,write,writev,pwrite64,ftruncate,\
     fsync,fdatasync,syncfs,?mkdir,mkdirat,?symlink,symlinkat,?rename,?renameat,renameat2,\
-    ?unlink,unlinkat,?rmdir,?chmod,fchmod,fchmodat";
+    ?unlink,unlinkat,?rmdir,?chmod,fchmod,fchmodat,clone,clone3";
 
 const UMASK: u32 = 0o022;
 
@@ -60,6 +60,10 @@ impl Journal {
         let inodes = vec![(0o755, Item::Folder)];
         let journal = Self { inodes, entries: Vec::new(), calls: Vec::new() };
         let mut reader = Reader { journal, root, covers, live: Live::default() };
+        // First, since a thread may run before the call that made it has returned.
+        for call in calls.iter().filter(|call| call.arguments.contains("CLONE_THREAD")) {
+            reader.live.makers.extend(call.result.parse().map(|thread| (thread, call.thread)));
+        }
         for call in &calls {
             reader.take(call);
         }
@@ -74,8 +78,10 @@ struct Live {
     lengths: HashMap<Inode, usize>,
     /// By descriptor. Without one, a write goes to the end.
     cursors: HashMap<(Inode, Option<u32>), usize>,
-    /// What each thread last opened under a number, and with `None` what any has.
-    opened: HashMap<(Option<u32>, u32), PathBuf>,
+    /// The thread that made each thread but a process's first.
+    makers: HashMap<u32, u32>,
+    /// What each process last opened under a number.
+    opened: HashMap<(u32, u32), PathBuf>,
 }
 
 struct Reader<'a> {
@@ -131,9 +137,8 @@ impl Reader<'_> {
 
     fn open(&mut self, call: &Call) -> Option<(PathBuf, Change)> {
         let (number, path) = descriptor(&call.result)?;
-        for thread in [Some(call.thread), None] {
-            self.live.opened.insert((thread, number?), path.clone());
-        }
+        let process = self.process(call);
+        self.live.opened.insert((process, number?), path.clone());
         let (path, has) = (self.within(&path)?, |flag| call.arguments.contains(flag));
         let found = self.inode(&path);
         let cursor = (found.unwrap_or(self.journal.inodes.len()), number);
@@ -194,8 +199,12 @@ impl Reader<'_> {
         let Ok(rest) = path.strip_prefix("/proc/self/fd") else { return self.within(&path) };
         let mut parts = rest.iter();
         let number = parts.next()?.to_str()?.parse().ok()?;
-        let opened = |thread| self.live.opened.get(&(thread, number));
-        self.within(&opened(Some(call.thread)).or(opened(None))?.join(parts.as_path()))
+        self.within(&self.live.opened.get(&(self.process(call), number))?.join(parts.as_path()))
+    }
+
+    fn process(&self, call: &Call) -> u32 {
+        let maker = |thread: &u32| self.live.makers.get(thread).copied();
+        std::iter::successors(Some(call.thread), maker).last().unwrap_or(call.thread)
     }
 
     fn within(&self, path: &Path) -> Option<PathBuf> {
