@@ -170,7 +170,8 @@ fn object(map: Map, at: &Node, shape: &Shape, name: &str, scope: Scope) -> Value
         checked.insert(key, item);
     }
     for (key, field) in shape.fields() {
-        if matches!(field, Shape::Required(_)) && !checked.contains_key(*key) {
+        let is_absent = || checked.get(*key).is_none_or(|item| item.tag == Some(Tag::Reset));
+        if matches!(field, Shape::Required(_)) && is_absent() {
             scope.report.error(&at.key, format!("{name} needs `{key}`"));
             return Value::Invalid;
         }

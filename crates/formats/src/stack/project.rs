@@ -21,7 +21,7 @@ use super::{
 use crate::{
     report::{Report, problem},
     source::{self, FILE_BYTES_MAX, Place, Source},
-    tree::{Node, Value},
+    tree::{Node, Tag, Value},
     yaml,
 };
 
@@ -143,7 +143,14 @@ impl Scope<'_> {
     /// One document, interpolated and in long syntax.
     pub fn prepare(self, mut document: Node) -> Node {
         hide_secrets(&document, self.report);
-        interpolate::tree(&mut document, self.variables, self.report);
+        if document.tag.take_if(|tag| *tag == Tag::Reset).is_some() {
+            let problem = problem("a whole file cannot be reset").help("put `!reset` after a key");
+            self.report.error(&document.place, problem);
+        }
+        // No variable can make a mapping of anything else, so that is an error in a check too.
+        if document.as_map().is_some() {
+            interpolate::tree(&mut document, self.variables, self.report);
+        }
         canonical::node(document, &FILE, "the file", self)
     }
 

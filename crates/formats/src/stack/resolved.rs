@@ -61,7 +61,12 @@ fn service(node: &Node) -> Json {
     }
     let device = |device: &Node| {
         let parts = ["source", "target", "permissions"].map(|key| device.text(key));
-        parts.into_iter().flatten().collect::<Vec<_>>().join(":")
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        if parts.iter().any(|part| part.contains(':')) {
+            device.to_json()
+        } else {
+            parts.join(":").into()
+        }
     };
     service["devices"] = node.items("devices").map(device).collect();
     for key in ["env_file", "label_file"] {

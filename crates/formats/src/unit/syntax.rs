@@ -89,7 +89,17 @@ fn doubt_values(options: &[(usize, UnitOption)], remarks: &mut Remarks) {
     for (line, option) in options.iter().filter(|(_, option)| option.name != "Description") {
         let doubt = pasted::doubt(&option.name, false).or(pasted::doubt(&option.value, false));
         doubt.into_iter().for_each(|doubt| remarks.warn(*line, doubt));
+        if !option.section.starts_with("X-") && has_remark(&systemd::unfolded(&option.value)) {
+            let problem = problem("systemd takes this `#` and what follows as part of the value");
+            remarks.warn(*line, problem.help("put a comment on a line of its own"));
+        }
     }
+}
+
+/// Whether a `#` stands alone outside quotes, as it would before a comment in a shell.
+fn has_remark(value: &str) -> bool {
+    let last_unquoted = value.rsplit(['"', '\'']).next().unwrap_or_default();
+    last_unquoted.split_whitespace().any(|word| word == "#")
 }
 
 pub(super) fn is_comment(line: &str) -> bool {

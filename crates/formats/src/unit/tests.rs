@@ -221,6 +221,7 @@ fn what_fleet_passes_over_in_silence_gets_a_warning() {
         ("[Service]\nA=b \\\n# c\n\nD=e", "2:1: as in fleet, this value ends at a comment"),
         ("[Service]\nA=b \\\n# c\n -e 'D = e'", "2:1: as in fleet, this value ends at a comment"),
         ("[Service]\nA=b \\\n\u{a0}\u{a0}c", "2:1: this value has no-break spaces"),
+        ("[Service]\nA='b # c'\nRestart=always # d", "3:1: systemd takes this `#`"),
         ("[Service]\nA=“b c”", "2:1: this value has curly quotes"),
     ] {
         let warnings = load_one("a.service", text).unwrap().warnings;

@@ -36,6 +36,10 @@ pub(in crate::stack) fn mount(node: &Node, scope: Scope) -> Rewritten {
         if path.starts_with('~') && !scope.variables.contains_key("HOME") {
             scope.report.defer(&source.place, "`~` cannot be expanded, because HOME is not set");
         }
+        if path.contains('\\') {
+            let problem = problem("on a node, a backslash is part of a file's name");
+            scope.report.warn(&source.place, problem.help("part folders with `/`"));
+        }
         let absolute = paths::absolute(&scope.path(path));
         long.set("source", source.with(&*absolute.to_string_lossy()));
     }
@@ -51,6 +55,9 @@ fn expand(node: &Node, text: &str, scope: Scope) -> Result<Node, Problem> {
         }
         _ => return Err(problem(format!("{text:?} is not [SOURCE:]TARGET[:OPTIONS]"))),
     };
+    if source.into_iter().chain([target]).any(|path| path.ends_with(' ')) {
+        scope.report.warn(&node.place, "a path here ends in a space, which is part of its name");
+    }
     let is_bind = source
         .is_some_and(|source| source.starts_with(['.', '/', '~']) || paths::is_windows(source));
     let kind = if is_bind { "bind" } else { "volume" };

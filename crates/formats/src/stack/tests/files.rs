@@ -208,3 +208,13 @@ fn secrets_keep_their_bytes_and_stay_out_of_what_is_printed() {
         assert!(!found.to_string().contains("hunter2"), "{found}");
     }
 }
+
+#[test]
+fn a_device_is_printed_in_the_short_form_only_if_that_reads_back() {
+    let stack =
+        with_web("devices: [{source: /dev/a}, {source: '/dev/usb-0:1'}]", "").stack(&["a.yml"]);
+    assert_eq!(
+        stack.resolved["services"]["web"]["devices"],
+        json!(["/dev/a", {"source": "/dev/usb-0:1"}])
+    );
+}
