@@ -7,6 +7,8 @@ export PROFILE
 PORT ?= 8080
 # How long `make soak` runs the simulator.
 FOR ?= 10m
+# How long `make fuzz` runs each reader.
+SECONDS_EACH ?= 300
 
 bin := $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 sudo := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -64,17 +66,29 @@ chaos endurance:
 	$(CARGO) build --locked --profile $(PROFILE) -p muster -p muster-chaos
 	@scripts/as-root $(bin)/muster-chaos $@ --muster $(bin)/muster $(ARGS)
 
+.PHONY: fuzz
+fuzz: fuzz/Cargo.lock
+	@scripts/install build fuzz
+	scripts/fuzz $(SECONDS_EACH) $(ARGS)
+
+# So that the fuzzer gets the versions that are shipped. Cargo adds libFuzzer to the copy.
+fuzz/Cargo.lock: Cargo.lock
+	cp $< $@
+
 quick:
 	@scripts/install build
 	$(CARGO) test --locked --workspace --no-fail-fast $(ARGS) -- --skip as_root
 
-lint:
+lint: fuzz/Cargo.lock
 	@scripts/install build lint
 	$(CARGO) fmt --all --check
 	shellcheck .ci/run scripts/* crates/lab/src/*.sh examples/*/*.cgi examples/pod/app/bin/* packaging/debian/* src/cli/*/*.sh tests/it/as_root/releases/*.sh
 	pyflakes3 tests
 	npm --prefix crates/dashboard run --silent lint
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
+	$(CARGO) clippy --manifest-path fuzz/Cargo.toml --no-default-features \
+	    --target-dir $(CARGO_TARGET_DIR) -- -D warnings
 
 keep-release:
 	@scripts/install build test
