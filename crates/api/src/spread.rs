@@ -27,7 +27,7 @@ const CHUNK_PATIENCE: Duration = Duration::from_secs(30);
 /// For a node to unpack what it has been sent.
 const UNPACK_PATIENCE: Duration = Duration::from_secs(30 * 60);
 
-struct LoadImages;
+pub(crate) struct LoadImages;
 
 impl Call for LoadImages {
     const NAME: &'static str = "images.load";
@@ -53,7 +53,7 @@ pub fn serve_images(server: &Server, images: ImageStore) -> Route {
 }
 
 pub async fn load(images: ImageStore, archive: Body) -> Result<Vec<view::Image>, Error> {
-    let archive = Upload::new(archive);
+    let archive = Upload::new(archive)?;
     let loaded = blocking(move || Ok(images.load(archive)?)).await?;
     Ok(loaded.iter().map(translate::image).collect())
 }

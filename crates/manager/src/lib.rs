@@ -29,7 +29,6 @@ mod register;
 mod session;
 mod supervisor;
 mod throng;
-mod throttle;
 mod timers;
 mod turns;
 mod uplink;
@@ -54,6 +53,17 @@ pub use uplink::{Uplink, UplinkConfig};
 pub use vitals::{Effort, Timings, Vitals};
 
 use muster_model::time::Timestamp;
+
+/// The store's too.
+pub fn list_calls(census: &mut impl muster_wire::Census) {
+    census.call::<calls::Join>();
+    census.call::<calls::Renew>();
+    census.call::<calls::Locate>();
+    census.call::<calls::Session>();
+    census.call::<calls::Forward>();
+    census.call::<calls::Survey>();
+    muster_store::list_calls(census);
+}
 
 fn now() -> Timestamp {
     std::time::SystemTime::now().into()
