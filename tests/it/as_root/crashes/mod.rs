@@ -31,7 +31,7 @@ fn prepare(host: &Host) -> Vec<Deed> {
     let File { prepare, deeds } = toml::from_str(&source("crashes/deeds.toml")).unwrap();
     let image =
         Image::new("localhost:5000/seeded:1").copy(find_program("busybox").unwrap(), "/busybox");
-    image.file("/data/seed", 0o644, "from the image\n").save(&host.dir().join("image.tar"));
+    image.file("/data/seed", 0o644, "from the image\n").save(host.dir().join("image.tar"));
     host.sh(&prepare);
     deeds
 }

@@ -18,7 +18,7 @@ fn keep_this_release() {
     fs::write(work.join("stack.yaml"), source("releases/stack.yaml")).unwrap();
     Image::new("localhost:5000/tiny:1")
         .file("/data/seed", 0o644, "from the image\n")
-        .save(&work.join("image.tar"));
+        .save(work.join("image.tar"));
 
     let manager = clock.serve(&m1, MANAGER);
     let token = clock.sh(&m1, "muster token worker").success();
