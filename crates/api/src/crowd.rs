@@ -186,3 +186,63 @@ pub async fn in_turn<T: Send + 'static>(
     });
     work.await.map_err(|error| ErrorCode::Internal.because(error))
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn seat(crowd: &Arc<Crowd>, process: i32) -> Arc<Seat> {
+        match crowd.admit(Client::Process(Some(process))) {
+            Some(Entry::Seated(seat)) => seat,
+            _ => panic!("there is room"),
+        }
+    }
+
+    #[tokio::test]
+    async fn a_clients_backlog_of_long_work_is_not_waited_for_by_another() {
+        let crowd = Crowd::new(100);
+        let (busy, other) = (seat(&crowd, 1), seat(&crowd, 2));
+        let _working = busy.turn().await;
+        let mut backlog: Vec<_> = (0..10).map(|_| Box::pin(busy.turn())).collect();
+        assert!(backlog.iter_mut().all(|turn| turn.now_or_never().is_none()));
+        assert_eq!(other.visit(in_turn(|| 7)).await, Ok(7));
+    }
+
+    #[tokio::test]
+    async fn a_claim_counts_against_its_client_alone_and_a_kept_one_ends_with_the_request() {
+        let crowd = Crowd::new(100);
+        let (greedy, other) = (seat(&crowd, 1), seat(&crowd, 2));
+        let one_more = || async { Claim::to_follow(1).map(drop).map_err(|error| error.code) };
+        let request = async {
+            Claim::to_follow(FOLLOWED_MAX / 2).unwrap().keep();
+            assert_eq!(one_more().await, Err(ErrorCode::Unavailable));
+            assert_eq!(other.visit(one_more()).await, Ok(()));
+        };
+        greedy.clone().visit(request).await;
+        assert_eq!(greedy.visit(one_more()).await, Ok(()));
+    }
+
+    #[tokio::test]
+    async fn a_large_answer_counts_until_it_has_been_read() {
+        let list = || crate::listing(usize::MAX, || Ok::<_, Error>("x".repeat(70_000)));
+        let requests = async {
+            let _nearly_all = Claim::of_bytes(HELD_BYTES_MAX / 2 - 100_000).unwrap();
+            let unread = list().await.unwrap();
+            assert_eq!(list().await.unwrap_err().code, ErrorCode::Unavailable);
+            drop(unread);
+            list().await.unwrap();
+        };
+        seat(&Crowd::new(100), 1).visit(requests).await;
+    }
+
+    #[test]
+    fn a_machine_is_one_client_whichever_of_its_addresses_it_uses() {
+        let at = |address: &str| Client::at(address.parse().unwrap());
+        assert_eq!(at("2001:db8::1"), at("2001:db8::2:3"));
+        assert_ne!(at("2001:db8::1"), at("2001:db8:0:1::1"));
+        assert_eq!(at("::ffff:192.0.2.1"), at("192.0.2.1"));
+        assert_ne!(at("::ffff:192.0.2.1"), at("::ffff:192.0.2.2"));
+    }
+}

@@ -106,3 +106,29 @@ fn too_large(limit: impl Display) -> Error {
         "the request is larger than {limit}; split the stack, or move data into an image"
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::view::{Deployment, NewContent};
+
+    #[test]
+    fn punctuation_in_a_string_is_no_value() {
+        assert_eq!(count_values(br#"{"a,[": ["\\", "\",{", 3], "b": null}"#), 6);
+    }
+
+    #[test]
+    fn an_error_gives_the_place_of_a_value_and_not_the_value() {
+        let secret = |data| decode::<NewContent>(format!(r#"{{"data": {data}}}"#).as_bytes());
+        let login =
+            |login| decode::<Deployment>(format!(r#"{{"logins": {{"r": {login}}}}}"#).as_bytes());
+        for error in [
+            secret("271828").unwrap_err(),
+            secret("-271828.5").unwrap_err(),
+            login(r#""me:271828, expected 271828""#).unwrap_err(),
+        ] {
+            assert!(error.contains(", expected ") && error.contains("line 1"), "{error}");
+            assert!(!error.contains("2718"), "{error}");
+        }
+    }
+}

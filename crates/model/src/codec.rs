@@ -57,3 +57,21 @@ pub fn encoded_len<T: Serialize + ?Sized>(value: &T) -> Result<usize, CodecError
     rmp_serde::encode::write_named(&mut count, value)?;
     Ok(count.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::de::IgnoredAny;
+
+    use super::*;
+
+    #[test]
+    fn nesting_is_bounded() {
+        let (list_of_one, nil) = (0x91, 0xc0);
+        let nested = |depth| [vec![list_of_one; depth], vec![nil]].concat();
+        assert!(decode::<IgnoredAny>(&nested(DEPTH_MAX - 1)).is_ok());
+        for depth in [DEPTH_MAX, 1 << 20] {
+            let error = decode::<IgnoredAny>(&nested(depth)).unwrap_err();
+            assert!(error.to_string().contains("depth limit"), "{error}");
+        }
+    }
+}

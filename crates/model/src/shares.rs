@@ -64,3 +64,39 @@ impl<K: Ord + Copy> Drop for Share<K> {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fill(shares: &Shares<u8>, holder: u8) -> Vec<Share<u8>> {
+        std::iter::from_fn(|| shares.take(holder, 1)).collect()
+    }
+
+    #[test]
+    fn each_who_takes_all_it_can_leaves_half_of_that_to_the_next() {
+        let shares = Shares::new(64);
+        let held: Vec<_> = (0..4).map(|holder| fill(&shares, holder)).collect();
+        assert_eq!(held.iter().map(Vec::len).collect::<Vec<_>>(), [32, 16, 8, 4]);
+        drop(held);
+        assert!(shares.ledger().held.is_empty());
+        assert_eq!(fill(&shares, 9).len(), 32);
+    }
+
+    #[test]
+    fn many_who_keep_asking_leave_room_for_a_newcomer() {
+        let shares = Shares::new(110);
+        let asks = (0..1000).map(|ask| shares.take((ask % 10) as u8, 1));
+        let held: Vec<_> = asks.flatten().collect();
+        assert!((100..=105).contains(&held.len()), "{}", held.len());
+        assert!(shares.take(99, 5).is_some());
+    }
+
+    #[test]
+    fn a_share_that_cannot_grow_keeps_what_it_has() {
+        let shares = Shares::new(100);
+        let mut share = shares.take(0, 40).unwrap();
+        assert!(!share.grow_to(61) && !share.grow_to(usize::MAX) && share.grow_to(10));
+        assert!(shares.take(1, 61).is_none() && shares.take(1, 60).is_some());
+    }
+}

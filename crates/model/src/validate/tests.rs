@@ -199,3 +199,71 @@ fn a_setting_with_no_effect_is_a_warning() {
     let network = serde_json::from_value(json!({"name": "net", "options": options}));
     assert_eq!(warned(vec![plain], vec![network.unwrap()]), ["options"]);
 }
+
+#[test]
+fn a_spec_passes_at_each_limit_and_is_one_problem_past_it() {
+    use crate::limits::*;
+
+    let on_addresses = |count: usize| -> Value {
+        let ip = |n| std::net::Ipv4Addr::from_bits(0x0a00_0001 + n as u32).to_string();
+        (0..count).map(|n| port(80, Some(&ip(n)))).collect()
+    };
+    let cases: [(_, _, &dyn Fn(usize) -> Value); 4] = [
+        ("labels", LABELS_BYTES_MAX, &|bytes| json!({"k": "v".repeat(bytes - 1)})),
+        ("task.placement.apart", RULES_PER_SERVICE_MAX, &|count| json!(vec!["db"; count])),
+        ("endpoint.ports", PICKED_PORTS_MAX, &|count| json!(vec![json!({"target": 1}); count])),
+        ("endpoint.ports", ADDRESSES_PER_PORT_MAX, &on_addresses),
+    ];
+    for (field, limit, value) in cases {
+        assert_eq!(service(&service_with(field, &value(limit))), [], "{field}");
+        let problems = service(&service_with(field, &value(limit + 1)));
+        assert!(
+            matches!(&problems[..], [it] if it.message.contains(&limit.to_string())),
+            "{field}"
+        );
+    }
+
+    let with_variable =
+        |bytes| service(&service_with("task.process.env", &json!({"A": "a".repeat(bytes)})));
+    assert_eq!(with_variable(SPEC_BYTES_MAX - 1000), []);
+    assert!(with_variable(SPEC_BYTES_MAX)[0].message.contains("over 8 MiB"));
+
+    let with_subnets = |count: usize, reserved: usize| {
+        let subnet = |n: usize| {
+            let start = format!("10.{}.{}", n / 256, n % 256);
+            json!({"cidr": format!("{start}.0/24"), "reserved": vec![format!("{start}.9"); reserved]})
+        };
+        let subnets: Value = (0..count).map(subnet).collect();
+        network(&serde_json::from_value(json!({"name": "net", "subnets": subnets})).unwrap()).len()
+    };
+    let (subnets, reserved) = (SUBNETS_PER_NETWORK_MAX, RESERVED_PER_SUBNET_MAX);
+    assert_eq!([with_subnets(subnets, 0), with_subnets(subnets + 1, 0)], [0, 1]);
+    assert_eq!([with_subnets(1, reserved), with_subnets(1, reserved + 1)], [0, 1]);
+
+    let login = crate::image::RegistryLogin::RegistryToken(vec![0; LOGIN_BYTES_MAX].into());
+    let logins = [("example.test".to_owned(), login)].into();
+    let problems = deployment(&Deployment { logins, ..Deployment::default() });
+    assert!(problems[0].message.contains("login, and the limit is 65536"));
+
+    let alike = |count| {
+        let services = vec![service_with("name", &json!("web")); count];
+        let problems = deployment(&Deployment { services, ..Deployment::default() });
+        crate::refusal::Refusal::Invalid(problems).to_string()
+    };
+    assert!(alike(OBJECTS_PER_DEPLOY_MAX).ends_with("\nand 9499 more"));
+    assert!(alike(OBJECTS_PER_DEPLOY_MAX + 1).ends_with("and the limit is 10000"));
+}
+
+#[test]
+fn subnets_of_two_networks_overlap_whichever_holds_the_other() {
+    for (cidrs, overlaps) in [
+        (["10.0.0.0/16", "10.1.0.0/24", "10.0.7.0/24"], 1),
+        (["10.0.7.0/24", "10.1.0.0/24", "10.0.0.0/16"], 1),
+        (["10.0.0.0/24", "10.0.2.0/24", "10.0.1.0/24"], 0),
+    ] {
+        let spec = |(n, cidr)| json!({"name": format!("n{n}"), "subnets": [{"cidr": cidr}]});
+        let networks: Value = cidrs.into_iter().enumerate().map(spec).collect();
+        let problems = deployment(&serde_json::from_value(json!({"networks": networks})).unwrap());
+        assert_eq!(problems.len(), overlaps, "{cidrs:?}");
+    }
+}

@@ -1,7 +1,12 @@
 //! Passes stay bounded, and their changes follow the event, however large a service is.
 
 use muster_model::{
-    assignment::TaskReport, codec, command::Command, node::NodeStatus, task::TaskState,
+    assignment::TaskReport,
+    codec,
+    command::{Command, NodeChange},
+    limits::{LABELS_BYTES_MAX, LISTED_MAX, REPLICAS_MAX},
+    node::NodeStatus,
+    task::TaskState,
 };
 use muster_plan::{CHANGES_PER_PASS, Pass, progress::Verdict};
 use rand::{SeedableRng, rngs::StdRng};
@@ -55,4 +60,35 @@ fn work_that_does_not_fit_in_a_pass_is_finished_by_the_next() {
     cluster.command(Command::Remove { services, stacks: Vec::new() }).unwrap();
     cluster.step();
     assert_eq!((cluster.state.tasks().count(), cluster.state.departing_services().count()), (0, 0));
+}
+
+#[test]
+fn what_adds_up_over_commands_is_bounded_too() {
+    let Cluster { state, now, .. } = Cluster::new(1);
+    let node = state.nodes().next().unwrap().id;
+    let rng = &mut StdRng::seed_from_u64(0);
+    let mut pass = Pass::new(state, now, rng);
+    let mut deploy = |name, replicas| {
+        pass.command(deployment(json!({"services": [service(name, "ok", replicas, json!({}))]})))
+    };
+    deploy("a", REPLICAS_MAX).unwrap();
+    deploy("b", REPLICAS_MAX).unwrap();
+    let refusal = deploy("c", 1).unwrap_err().to_string();
+    assert!(refusal.contains("2000001 replicas in all"), "{refusal}");
+    deploy("b", REPLICAS_MAX - 1).unwrap();
+    deploy("c", 1).unwrap();
+
+    let mut label = |key: &str| {
+        let set = [(key.to_owned(), "v".repeat(LABELS_BYTES_MAX / 2))].into();
+        let change = NodeChange::Labels { set, remove: Default::default() };
+        pass.command(Command::Node { node, change })
+    };
+    label("a").unwrap();
+    label("a").unwrap();
+    assert!(label("b").unwrap_err().to_string().contains("bytes of labels"));
+
+    let options: serde_json::Value = (0..600).map(|n| (n.to_string(), "")).collect();
+    let idle = deployment(json!({"networks": [{"name": "net", "options": options}]}));
+    let warnings = pass.command(idle).unwrap().warnings;
+    assert_eq!(warnings[LISTED_MAX..], ["100 more warnings are not shown"]);
 }

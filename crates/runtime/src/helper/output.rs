@@ -90,3 +90,29 @@ impl Output {
         self.log.flush();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_model::spec::TaskSpec;
+
+    use super::*;
+    use crate::logs::LogSettings;
+
+    #[test]
+    fn what_is_written_is_paid_for_in_time_by_the_size_of_its_records() {
+        let (dir, (reader, writer)) = (tempfile::tempdir().unwrap(), rustix::pipe::pipe().unwrap());
+        let settings = LogSettings::of(&TaskSpec::default()).unwrap();
+        let log = LogWriter::new(dir.path().to_owned(), settings);
+        let mut output = Output::new(vec![(Stream::Stdout, reader)], log);
+        // It has used up its burst, by a clock that this test cannot catch up with.
+        let now = Instant::now() + Duration::from_secs(3600);
+        output.paid = now + BURST;
+        assert_eq!(output.pause(now + Duration::from_nanos(1)), None);
+
+        rustix::io::write(&writer, &b"y\n".repeat(2000)).unwrap();
+        assert!(output.copy_some());
+        let written = std::fs::metadata(dir.path().join("1-json.log")).unwrap().len();
+        assert!(written > 100_000);
+        assert_eq!(output.pause(now), Some(Duration::from_secs(written) / BYTES_PER_SECOND_MAX));
+    }
+}

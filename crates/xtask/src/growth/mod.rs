@@ -52,3 +52,15 @@ pub fn run(options: &Options) -> Result<String> {
 fn line(name: &str, figures: [String; 4]) -> String {
     format!("{name:<22}{}", figures.map(|figure| format!("{figure:>9}")).concat())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_rows_input_is_accepted() {
+        for (name, _, measure) in files::ROWS.iter().chain(commands::ROWS) {
+            measure(3).unwrap_or_else(|error| panic!("{name}: {error}"));
+        }
+    }
+}
