@@ -23,10 +23,15 @@ pub(super) fn nodes(base: Node, mut over: Node, shape: &Shape) -> Node {
         return nodes(base, over, inner);
     }
     over.value = match (base.value, over.value) {
-        (Value::Map(mut merged), Value::Map(entries)) => {
+        (Value::Map(old), Value::Map(new)) => {
+            // The smaller goes into the larger, so each of many files costs only its own size.
+            let is_old_kept = old.len() >= new.len();
+            let (mut merged, entries) = if is_old_kept { (old, new) } else { (new, old) };
             for (key, node) in entries {
+                let shape = shape.field(&key).unwrap_or(&Shape::Any);
                 let node = match merged.remove(&key) {
-                    Some(old) => nodes(old, node, shape.field(&key).unwrap_or(&Shape::Any)),
+                    Some(old) if is_old_kept => nodes(old, node, shape),
+                    Some(new) => nodes(node, new, shape),
                     None => node,
                 };
                 merged.insert(key, node);

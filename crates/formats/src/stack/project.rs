@@ -221,8 +221,9 @@ impl Scope<'_> {
                 continue;
             };
             let ours = tree.take(section).unwrap_or_else(|| theirs.part(Value::Map([].into())));
-            for (name, own) in ours.entries("") {
-                let Some(other) = theirs.get(name) else { continue };
+            let names: Vec<_> = theirs.entries("").map(|(name, _)| name.to_owned()).collect();
+            for name in &names {
+                let Some((own, other)) = ours.get(name).zip(theirs.get(name)) else { continue };
                 if other.to_json() == own.to_json() {
                     theirs.take(name);
                 } else {

@@ -72,12 +72,7 @@ impl<'a> Builder<'a> {
 
     /// A service that another waits to see completed would never be, if every end restarted it.
     fn usual_restart_condition(&self, key: &str) -> RestartCondition {
-        let active = self.tree.entries("services").map(|(_, service)| service);
-        let awaited = active.chain(self.inactive.values()).any(|service| {
-            let condition =
-                service.get("depends_on").and_then(|all| all.get(key)?.text("condition"));
-            condition == Some("service_completed_successfully")
-        });
+        let awaited = self.awaited.contains(key);
         if awaited { RestartCondition::OnFailure } else { RestartCondition::default() }
     }
 

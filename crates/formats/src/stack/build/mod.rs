@@ -45,6 +45,8 @@ struct Builder<'a> {
     tree: &'a Node,
     /// The services that no active profile includes.
     inactive: &'a Map,
+    /// The services that another, active or not, waits to see completed.
+    awaited: BTreeSet<&'a str>,
     report: &'a Report,
     /// The section and key of each definition that a service uses.
     used: RefCell<BTreeSet<(&'static str, &'a str)>>,
@@ -60,7 +62,12 @@ pub(super) fn deployment(
     report: &Report,
 ) -> Deployment {
     let (used, entries, objects) = Default::default();
-    let builder = Builder { stack, tree, inactive, report, used, entries, objects };
+    let all = tree.entries("services").map(|(_, service)| service).chain(inactive.values());
+    let awaited = (all.flat_map(|service| service.entries("depends_on")))
+        .filter(|(_, on)| on.text("condition") == Some("service_completed_successfully"))
+        .map(|(key, _)| key)
+        .collect();
+    let builder = Builder { stack, tree, inactive, awaited, report, used, entries, objects };
     builder.warn_ignored(tree, &FILE);
     let services = tree.entries("services").filter(|(_, node)| !node.is_invalid());
     let deployment = Deployment {
