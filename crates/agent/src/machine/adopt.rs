@@ -17,8 +17,9 @@ use super::{
     conduct::Conduct,
     end::End,
     message::{Exited, Found, ImageDefaults, Note},
+    phase::Phase,
     restart::Restarts,
-    task::{Phase, Task},
+    task::Task,
     unit::Stay,
 };
 

@@ -5,12 +5,7 @@
 
 use muster_model::{assignment::Grant, task::DesiredState, time::Span};
 
-use super::{
-    Context,
-    clock::Tick,
-    message::Step,
-    task::{Phase, Task},
-};
+use super::{Context, clock::Tick, message::Step, phase::Phase, task::Task};
 
 /// A lease is renewed this many times in its length, so that most of it is left for an
 /// election or a restart of the daemon.

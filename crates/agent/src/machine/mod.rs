@@ -5,6 +5,7 @@
 //! inputs give the same effects.
 
 mod adopt;
+mod assign;
 mod batch;
 mod clock;
 mod conduct;
@@ -12,8 +13,12 @@ mod end;
 mod lease;
 mod message;
 mod monitor;
+mod outgoing;
+mod phase;
 mod restart;
 mod run;
+mod status;
+mod stop;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -25,12 +30,10 @@ use std::{
     sync::Arc,
 };
 
-use imbl::{ordmap, ordset};
 use muster_model::{
-    assignment::{Assignment, BackendRole, Endpoint, Generation, Standing, TaskReport},
+    assignment::{Assignment, BackendRole, Endpoint, Generation, Standing},
     id::TaskId,
     spec::ServiceSpec,
-    task::DesiredState,
     time::Span,
 };
 
@@ -38,7 +41,8 @@ use self::{
     adopt::Inheritance,
     batch::{Batch, Pace, Ticket},
     lease::Renewal,
-    task::{Phase, Task},
+    phase::Phase,
+    task::Task,
 };
 pub use self::{
     clock::{Now, Tick},
@@ -48,9 +52,6 @@ pub use self::{
 /// How long an agent waits for a manager before it acts alone. What a starting one had saved
 /// may be a moment behind the rules in force, and an election is no reason to restart in place.
 const MANAGER_PATIENCE: Span = Span::from_secs(3);
-
-/// Bounds the log entry that one report becomes.
-const REPORTS_PER_BATCH_MAX: usize = 512;
 
 #[derive(Debug)]
 pub struct Machine {
@@ -239,88 +240,6 @@ impl Machine {
         (!self.cx.disk.is_idle()).then(|| self.memory())
     }
 
-    fn assign(&mut self, new: Arc<Assignment>) {
-        if new.generation < self.generation() {
-            return;
-        }
-        let now = self.cx.now.tick;
-        let old = mem::replace(&mut self.cx.assignment, new.clone());
-        let is_new_session = !mem::replace(&mut self.cx.has_manager, true);
-        let is_restored = new.generation.epoch != old.generation.epoch;
-        self.alone_at = None;
-        let apply = self.cx.network.ask(Pace::Soon, now);
-        self.first_apply.get_or_insert(apply);
-        self.cx.disk.ask(Pace::Later, now);
-
-        let mut touched = BTreeSet::new();
-        touched.extend(old.tasks.diff(&new.tasks).map(|change| match change {
-            ordmap::DiffItem::Add(id, _)
-            | ordmap::DiffItem::Remove(id, _)
-            | ordmap::DiffItem::Update { new: (id, _), .. } => *id,
-        }));
-        touched.extend(old.ended.diff(&new.ended).filter_map(|change| match change {
-            ordset::DiffItem::Remove(id) => Some(*id),
-            ordset::DiffItem::Add(_) => None,
-        }));
-        touched.extend(
-            old.held
-                .iter()
-                .copied()
-                .filter(|id| old.tasks.contains_key(id) && !new.held.contains(id)),
-        );
-        if is_new_session {
-            self.renewal.hurry(now);
-            touched.extend(new.tasks.keys().chain(self.tasks.keys()));
-        }
-        let is_first = self.inheritance.is_some();
-        let mut inheritance = self.inheritance.take().unwrap_or_default();
-        touched.extend(inheritance.found.keys());
-        for id in touched {
-            self.account_for(id, &mut inheritance);
-        }
-        if is_first {
-            let has_history = |id: &TaskId| self.tasks.get(id).is_some_and(Task::has_history);
-            self.arrears = self.unsent.iter().copied().filter(has_history).collect();
-        }
-        if is_restored {
-            self.unsent.extend(new.tasks.keys());
-            self.reports.ask(Pace::Now, now);
-        }
-    }
-
-    /// Makes one task agree with the assignment.
-    fn account_for(&mut self, id: TaskId, inheritance: &mut Inheritance) {
-        let desired = self.cx.assignment.tasks.get(&id).map(|task| task.desired);
-        if self.tasks.contains_key(&id) {
-            self.update(id, |task, cx| {
-                task.listed = desired.is_some();
-                task.want(desired.unwrap_or(DesiredState::Remove), cx);
-            });
-        } else if desired.is_some() || inheritance.found.contains_key(&id) {
-            let (task, reported) = inheritance.recall(id, &self.cx);
-            self.tasks.insert(id, task);
-            if !reported {
-                self.unsent.insert(id);
-            }
-            self.update(id, |task, cx| inheritance.resume(task, cx));
-        } else {
-            self.forget(id);
-        }
-    }
-
-    /// Looks after the saved assignment's tasks that have started. The rest wait for a
-    /// manager, as does everything that the saved assignment does not know.
-    fn go_alone(&mut self) {
-        let Some(mut inheritance) = self.inheritance.take() else { return };
-        self.first_apply = Some(self.cx.network.ask(Pace::Now, self.cx.now.tick));
-        for id in self.cx.assignment.clone().tasks.keys() {
-            if inheritance.has_history(*id) {
-                self.account_for(*id, &mut inheritance);
-            }
-        }
-        self.inheritance = Some(inheritance);
-    }
-
     fn advance(&mut self, ids: BTreeSet<TaskId>) {
         ids.into_iter().for_each(|id| self.update(id, |_, _| {}));
     }
@@ -376,87 +295,5 @@ impl Machine {
         if !self.cx.assignment.ended.contains(&id) {
             self.cx.effects.push(Effect::Task(id, Step::Remove));
         }
-    }
-
-    fn begin_batches(&mut self) {
-        let (now, calm) = (self.cx.now.tick, self.starting.is_empty());
-        if self.cx.network.begin(now, calm) {
-            self.applying = self.generation();
-            self.cx.effects.push(Effect::ApplyNetwork(Arc::new(self.local_view())));
-        }
-        if self.cx.disk.begin(now, calm) {
-            self.cx.effects.push(Effect::Save(self.memory()));
-        }
-        if self.may_report() && self.reports.begin(now, calm) {
-            self.report();
-        }
-    }
-
-    fn declare(&mut self) {
-        if !self.cx.has_manager {
-            return;
-        }
-        let leases = self.leased.iter().filter_map(|id| self.tasks.get(id)?.needed_lease());
-        self.renewal.ask(self.cx.now.tick, leases);
-        let lease_asked = self.renewal.asked.map(|Tick(at)| at).filter(|_| !self.leased.is_empty());
-        let standing = Standing { in_force: self.in_force, lease_asked };
-        if mem::replace(&mut self.declared, standing) != standing {
-            self.cx.effects.push(Effect::Declare(standing));
-        }
-    }
-
-    fn may_report(&self) -> bool {
-        self.cx.has_manager && self.first_apply.is_some_and(|t| self.cx.network.has_served(t))
-    }
-
-    fn report(&mut self) {
-        let tasks = self.unsent.iter().filter_map(|id| self.tasks.get(id));
-        let batch: Vec<TaskReport> = tasks
-            .filter(|task| task.report_pace(&self.cx).is_some())
-            .map(|task| TaskReport { task: task.id, status: task.status.clone() })
-            .take(REPORTS_PER_BATCH_MAX)
-            .collect();
-        if batch.is_empty() {
-            return self.reports.finish();
-        }
-        if batch.len() == REPORTS_PER_BATCH_MAX {
-            self.reports.ask(Pace::Now, self.cx.now.tick);
-        }
-        for report in &batch {
-            self.unsent.remove(&report.task);
-            self.unconfirmed.insert(report.task);
-        }
-        self.cx.effects.push(Effect::Report(batch));
-    }
-
-    /// The assignment with the roles of this node's tasks as they are now. The leader's are
-    /// a commit behind, and only its `Standby` says something that the node does not know.
-    fn local_view(&self) -> Assignment {
-        let mut view = Assignment::clone(&self.cx.assignment);
-        for (id, assigned) in &self.cx.assignment.tasks {
-            let Some((role, _)) = self.tasks.get(id).and_then(|task| task.role) else { continue };
-            let backend = view.endpoints.get(&assigned.service).and_then(|e| e.backends.get(id));
-            if backend.is_some_and(|backend| ![role, BackendRole::Standby].contains(&backend.role))
-                && let Some(endpoint) = view.endpoints.get_mut(&assigned.service)
-                && let Some(backend) = Arc::make_mut(endpoint).backends.get_mut(id)
-            {
-                backend.role = role;
-            }
-        }
-        view
-    }
-
-    fn memory(&self) -> Memory {
-        let noted = self.tasks.values().filter(|t| t.listed && t.has_history());
-        let notes = noted.map(|task| {
-            let note = Note {
-                status: task.status.clone(),
-                reported: !self.unsent.contains(&task.id) && !self.unconfirmed.contains(&task.id),
-                hooks_ran: matches!(&task.phase, Phase::Running(run) if run.hooks_ran()),
-                fault: task.fault.clone(),
-            };
-            (task.id, note)
-        });
-        Memory { assignment: self.cx.assignment.clone(), notes: notes.collect() }
     }
 }

@@ -1,18 +1,17 @@
 //! One task's way from its assignment to its end.
 //!
-//! Invariant: its state only rises. It starts, turns ready and gets its stop signal only
-//! once the network has been applied with the role that goes with that, and it neither starts
-//! nor is signalled while the leader holds it for other nodes. Its end is on disk before its
-//! traces are released or a manager hears of it, so no later agent starts it again.
+//! Invariant: it starts, turns ready and gets its stop signal only once the network has been
+//! applied with the role that goes with that, and it neither starts nor is signalled while the
+//! leader holds it for other nodes. Its end is on disk before its traces are released or a
+//! manager hears of it, so no later agent starts it again.
 
 use std::net::Ipv4Addr;
 
 use muster_model::{
     assignment::{BackendRole, NAME_TTL, START_HOLD_MAX, STOP_HOLD_MAX},
     id::TaskId,
-    spec::EndpointMode,
-    task::{DesiredState, Remark, TaskState, TaskStatus},
-    time::{Span, Timestamp},
+    task::{DesiredState, TaskState, TaskStatus},
+    time::Span,
 };
 
 use super::{
@@ -20,15 +19,13 @@ use super::{
     batch::{Pace, Ticket},
     clock::Tick,
     conduct::Conduct,
-    end::{End, status_text},
+    end::End,
     message::{Effect, Errand, Event, Outcome, Process, Purpose, Step, Subject},
+    phase::Phase,
     restart::Restarts,
     run::Run,
     unit::Stay,
 };
-
-/// How long after its grace a process may still live before it is stopped again.
-const STOP_RETRY: Span = Span::from_secs(5);
 
 /// An end is reported once the task's address and volumes are free for a successor, or
 /// after this long: a hung unmount must not keep the task from being replaced.
@@ -58,57 +55,6 @@ pub(super) struct Task {
     pub leased_until: Option<Tick>,
     /// Present if it is a unit's.
     pub stay: Option<Stay>,
-}
-
-#[derive(Debug)]
-pub(super) enum Phase {
-    New,
-    Preparing,
-    Prepared {
-        /// For how long it may be held; `None` once that has passed.
-        patient_until: Option<Tick>,
-    },
-    Starting,
-    Running(Run),
-    /// Leaving balancing.
-    Draining {
-        patient_until: Option<Tick>,
-    },
-    /// Out of its service's name, which clients may still remember.
-    Fading {
-        until: Tick,
-    },
-    PreStop {
-        kill_at: Tick,
-    },
-    Signalled {
-        retry_at: Tick,
-    },
-    /// Its process died while the node had no manager, and is to be started again in place.
-    Resting {
-        end: End,
-        until: Tick,
-        released: bool,
-    },
-    /// Its end is being saved.
-    Ending,
-    Releasing {
-        quiet_until: Option<Tick>,
-    },
-    Done,
-}
-
-impl Phase {
-    /// Whether its process is on its way out, and not known to have ended.
-    pub fn is_stopping(&self) -> bool {
-        matches!(
-            self,
-            Self::Draining { .. }
-                | Self::Fading { .. }
-                | Self::PreStop { .. }
-                | Self::Signalled { .. }
-        )
-    }
 }
 
 impl Task {
@@ -304,17 +250,6 @@ impl Task {
             || !cx.disk.has_served(self.saved_by)
     }
 
-    /// How soon its status should be reported; `None` while it may not be.
-    pub fn report_pace(&self, cx: &Context) -> Option<Pace> {
-        let quiet = matches!(self.phase, Phase::Releasing { quiet_until: Some(_) });
-        (!quiet && cx.disk.has_served(self.saved_by)).then_some(match self.status.state {
-            TaskState::Running if self.awaits_word_of_unit() => Pace::Later,
-            TaskState::Ready | TaskState::Running => Pace::Soon,
-            state if state.has_ended() => Pace::Now,
-            _ => Pace::Later,
-        })
-    }
-
     /// Takes up a living process, just started or adopted.
     pub fn watch(&mut self, process: Process, hooks_ran: bool, cx: &mut Context) {
         self.enter(TaskState::Running, process.started);
@@ -382,34 +317,6 @@ impl Task {
         }
     }
 
-    /// Whether a `dnsrr` service's clients would do better by asking for its name again.
-    fn may_be_remembered(&self, cx: &Context) -> bool {
-        self.fault.is_none()
-            && self.address.is_some()
-            && cx.endpoint(self.id).is_some_and(|endpoint| {
-                endpoint.mode == EndpointMode::Dnsrr
-                    && endpoint.backends.values().any(|it| it.role == BackendRole::Serving)
-            })
-    }
-
-    fn begin_stop(&mut self, cx: &mut Context) -> Phase {
-        let grace = self.conduct.grace;
-        if self.conduct.pre_stop.is_empty() {
-            return self.signal(grace, cx);
-        }
-        let errand = Errand { purpose: Purpose::PreStop, restarts: self.status.restarts_in_place };
-        self.ask(
-            Step::RunHooks { errand, hooks: self.conduct.pre_stop.clone(), timeout: grace },
-            cx,
-        );
-        Phase::PreStop { kill_at: cx.now.tick + grace }
-    }
-
-    fn signal(&mut self, grace: Span, cx: &mut Context) -> Phase {
-        self.ask(Step::Stop { signal: self.conduct.stop_signal, grace }, cx);
-        Phase::Signalled { retry_at: cx.now.tick + grace + STOP_RETRY }
-    }
-
     /// Asks for the network to be applied if its part in it has changed.
     fn route(&mut self, cx: &mut Context) {
         let wanted = self.desired == DesiredState::Running && self.fault.is_none();
@@ -427,36 +334,6 @@ impl Task {
     fn network(&self, cx: &Context) -> Option<Outcome> {
         let Some((_, ticket)) = self.role else { return Some(Ok(())) };
         cx.network.has_served(ticket).then(|| cx.network_outcome.clone())
-    }
-
-    /// Readiness that a later agent could not tell from a living process alone is saved
-    /// before it is reported, so that what the next agent assumes is what the leader holds.
-    pub fn show_ready(&mut self, ready: bool, cx: &mut Context) {
-        let earned = self.conduct.is_checked() || !self.conduct.post_start.is_empty();
-        if std::mem::replace(&mut self.status.ready, ready) != ready && earned {
-            self.save_first(cx);
-        }
-    }
-
-    fn save_first(&mut self, cx: &mut Context) {
-        if self.listed {
-            self.saved_by = cx.disk.ask(Pace::Now, cx.now.tick);
-        }
-    }
-
-    pub fn enter(&mut self, state: TaskState, at: Timestamp) {
-        if state > self.status.state {
-            (self.status.state, self.status.since) = (state, at);
-        }
-    }
-
-    pub fn say(&mut self, message: Option<String>) {
-        self.status.message = message.as_deref().map(status_text);
-    }
-
-    fn remark(&mut self, remark: Remark) {
-        self.status.remarks.push(Remark { text: status_text(&remark.text), ..remark });
-        self.status.bound_remarks();
     }
 
     pub fn ask(&self, step: Step, cx: &mut Context) {

@@ -12,8 +12,9 @@ use super::{
     Context,
     clock::Tick,
     message::{Effect, Step, Subject},
+    phase::Phase,
     run::Run,
-    task::{Phase, Task},
+    task::Task,
 };
 
 /// systemd calls a plain service active before its program has so much as been found.

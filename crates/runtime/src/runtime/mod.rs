@@ -1,5 +1,7 @@
 //! The steps that the agent takes with a task. Each can be repeated safely.
 
+mod inside;
+
 use std::{
     io,
     os::{
@@ -14,29 +16,26 @@ use std::{
 use muster_model::{
     id::TaskId,
     log::{LogQuery, LogRecord},
-    spec::{Hook, Mount, MountSource, Signal},
-    task::Exit,
+    spec::{Mount, MountSource, Signal},
     time::Span,
 };
 use serde::de::DeserializeOwned;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::{UnixStream, unix::pipe},
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    net::UnixStream,
     sync::mpsc,
     time::timeout,
 };
 
+pub use self::inside::ExecOutput;
 use crate::{
     blueprint::{Blueprint, Source},
     cgroup::{SWEEPS_MAX, Subtree},
-    console::{self, Console},
     docker_socket::{OwnSocket, is_docker_socket},
     error::{Doing, Result, RuntimeError},
-    execution::{self, Exec, Execution},
     helper::{
         client::{self, START_TIMEOUT, Spawner},
-        loan,
-        protocol::{self, ExecRequest, Greeting, ShimRequest, Spawn},
+        protocol::{self, Greeting, ShimRequest, Spawn},
     },
     host,
     launch::Launch,
@@ -46,9 +45,6 @@ use crate::{
     record::{self, Ended, Found, Started},
     volume::Volumes,
 };
-
-/// What Docker keeps of a health check's output.
-const EXEC_OUTPUT_BYTES_MAX: u64 = 4096;
 
 /// No helper's line is longer.
 const LINE_BYTES_MAX: u64 = 1024;
@@ -60,14 +56,6 @@ pub struct RuntimeConfig {
     pub data_dir: PathBuf,
     /// What a task gets when it mounts `/var/run/docker.sock`, in place of the node's own.
     pub docker_socket: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExecOutput {
-    /// Absent if it ran out of time.
-    pub exit: Option<Exit>,
-    /// The start of what it wrote to either stream.
-    pub output: String,
 }
 
 #[derive(Clone)]
@@ -269,63 +257,6 @@ impl Runtime {
         let paths = self.paths(id);
         let asked = self.blocking(move |_| client::ask(&paths, &ShimRequest::Signal(signal)));
         asked.await?.map(drop).ok_or(RuntimeError::NotRunning)
-    }
-
-    /// Starts a command in the task for someone to attend.
-    pub async fn execute(&self, id: TaskId, exec: Exec) -> Result<Execution> {
-        let Started { pid, .. } = self.running(id).await?.ok_or(RuntimeError::NotRunning)?;
-        let begun = self.blocking(move |shared| {
-            execution::begin(pid, exec, |fds| shared.spawn(&Spawn::Attended(id), fds))
-        });
-        begun.await.and_then(|(control, streams)| execution::attend(control, streams))
-    }
-
-    /// Runs a check or a hook in the task. Dropping the future kills it.
-    pub async fn exec(&self, id: TaskId, hook: &Hook, time_limit: Duration) -> Result<ExecOutput> {
-        let Found::Running(Started { pid, .. }) = self.find(id).await? else {
-            return Err(RuntimeError::NotRunning);
-        };
-        let (control, control_end) = StdUnixStream::pair().doing("make a socket")?;
-        let (output, output_end) = io::pipe().doing("make a pipe")?;
-        self.blocking(move |shared| {
-            shared.spawn(&Spawn::Exec(id), &[control_end.as_fd(), output_end.as_fd()])
-        })
-        .await?;
-
-        let mut control = asynchronous(control)?;
-        let mut output = pipe::Receiver::from_owned_fd(output.into()).doing("watch a pipe")?;
-        let request = protocol::line(&ExecRequest { pid, hook: hook.clone(), terminal: None })
-            .doing("encode the command")?;
-        let mut kept = Vec::new();
-        let collect = async {
-            let mut start = (&mut output).take(EXEC_OUTPUT_BYTES_MAX);
-            while start.read_buf(&mut kept).await.is_ok_and(|length| length > 0) {}
-            let _ = tokio::io::copy(&mut output, &mut tokio::io::sink()).await;
-            std::future::pending().await
-        };
-        let run = async {
-            control.write_all(&request).await.doing("send the command")?;
-            read_line::<Exit>(&mut control).await.ok_or(RuntimeError::NotRunning)
-        };
-        let exit = tokio::select! {
-            exit = timeout(time_limit, run) => exit.ok().transpose()?,
-            never = collect => never,
-        };
-        // What it wrote last may still be in the pipe, which something that it left behind may hold open.
-        let mut rest = vec![0; EXEC_OUTPUT_BYTES_MAX as usize - kept.len()];
-        let length = rustix::io::read(&output, &mut rest).unwrap_or(0);
-        kept.extend(&rest[..length]);
-        Ok(ExecOutput { exit, output: String::from_utf8_lossy(&kept).into_owned() })
-    }
-
-    /// Takes over the standard streams of a one-off task, which only one caller can.
-    pub async fn console(&self, id: TaskId) -> Result<Console> {
-        let paths = self.paths(id);
-        let streams = self.blocking(move |_| {
-            let shim = client::connect(&paths)?.ok_or(RuntimeError::NotRunning)?;
-            loan::borrow(shim).doing("hear from the task's shim")?.ok_or(RuntimeError::Attended)
-        });
-        console::attend(streams.await?, std::future::pending()).doing("watch the task's streams")
     }
 
     /// Kills what is left of the task and frees all but its logs. It may then be started again.
