@@ -10,8 +10,6 @@ mod data_dir;
 mod describe;
 mod down;
 mod enrol;
-mod fleet_conf;
-mod fleet_settings;
 mod keyring;
 mod life;
 pub mod log_file;
@@ -20,7 +18,6 @@ mod management;
 mod member;
 mod notify;
 mod parts;
-mod pod_settings;
 mod record;
 mod remote;
 mod renewal;
@@ -29,10 +26,8 @@ mod serve;
 mod session;
 mod settings;
 mod startup;
-mod store_settings;
 mod supervise;
 mod tidy;
-mod trust_settings;
 mod unlock;
 mod values;
 
@@ -61,7 +56,7 @@ pub fn serve(arguments: ServeArgs) -> ExitCode {
     conclude(arguments.settle(&|name| env::var_os(name)).and_then(|settings| {
         let log = settings.log;
         log.start()?;
-        let unknown = fleet_settings::unknown_variables(env::vars_os().map(|(name, _)| name));
+        let unknown = settings::unknown_variables(env::vars_os().map(|(name, _)| name));
         for warning in settings.fleet.warnings.iter().cloned().chain(unknown) {
             tracing::warn!("{warning}");
         }

@@ -16,12 +16,12 @@ use tokio::{
 
 use super::{
     failed,
-    fleet_settings::FleetSettings,
     management::follow_role,
     member::Member,
     remote::Remote,
     renewal::keep_certified,
     session::{follow_briefings, keep_session},
+    settings::FleetSettings,
     supervise::{Fault, Stop, probed, supervise},
 };
 use crate::cli::Failure;

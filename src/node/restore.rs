@@ -15,8 +15,7 @@ use super::{
     describe::describe,
     enrol, failed,
     record::Record,
-    settings,
-    store_settings::StoreArgs,
+    settings::{self, StoreArgs},
 };
 use crate::cli::Failure;
 

@@ -8,8 +8,8 @@ use muster_model::time::Span;
 use muster_pod::PodSettings;
 use serde::Deserialize;
 
-use super::settings::Variables;
-use crate::cli::Failure;
+use super::Variables;
+use crate::{cli::Failure, node::failed};
 
 #[derive(Debug, Default, clap::Args, Deserialize)]
 #[command(next_help_heading = "Pods")]
@@ -73,14 +73,14 @@ impl PodDriverArgs {
     pub fn settle(mut self, data_dir: &Path) -> Result<PodSettings, Failure> {
         let refuse = |advice: String| Err(Failure::Usage(advice));
         for (flag, path) in self.folders() {
-            *path = std::path::absolute(&path).map_err(super::failed)?;
+            *path = std::path::absolute(&path).map_err(failed)?;
             // The others may be made later: the pod root by the node, and hooks by a package.
             if !path.is_dir() && (path.exists() || flag == "--status-certs") {
                 return refuse(format!("{flag} needs a folder, and {path:?} is none"));
             }
         }
         let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path));
-        let data_dir = real(data_dir).map_err(super::failed)?;
+        let data_dir = real(data_dir).map_err(failed)?;
         if let Some(root) = &self.pod_root
             && real(root).is_ok_and(|root| data_dir.starts_with(root))
         {

@@ -12,12 +12,10 @@ use std::{
 };
 
 use super::{
+    Environment, ServeArgs, StoreArgs,
     fleet_conf::{self, Entry},
-    settings::{Environment, ServeArgs},
-    store_settings::StoreArgs,
-    values::Label,
 };
-use crate::cli::Failure;
+use crate::{cli::Failure, node::values::Label};
 
 const VARIABLE_PREFIX: &str = "FLEET_";
 
@@ -189,10 +187,12 @@ impl FleetSettings {
 
 #[cfg(test)]
 mod tests {
-    use clap::{Args, FromArgMatches};
     use serde_json::json;
 
-    use super::{super::settings::Settings, *};
+    use super::{
+        super::{Settings, tests::settle_with},
+        *,
+    };
 
     const SAMPLE: &str = r#"; As a machine of fleet has it
 verbosity=1
@@ -207,25 +207,10 @@ agent_ttl="30s"
 metdata=typo
 "#;
 
-    fn settle(
-        flags: &str,
-        variables: &[(&str, &str)],
-        (name, file): (&str, &str),
-    ) -> Result<Settings, Failure> {
-        let dir = tempfile::tempdir().unwrap();
-        let config = dir.path().join(name);
-        std::fs::write(&config, file).unwrap();
-        let words = ["serve", "--config", config.to_str().unwrap()];
-        let matches = ServeArgs::augment_args(clap::Command::new("serve"))
-            .get_matches_from(words.into_iter().chain(flags.split_whitespace()));
-        let environment = |name: &str| Some(variables.iter().find(|(n, _)| *n == name)?.1.into());
-        ServeArgs::from_arg_matches(&matches).unwrap().settle(&environment)
-    }
-
     #[test]
     fn each_key_is_used_or_draws_a_warning() {
         let Settings { labels, units_dir, etcd, fleet, .. } =
-            settle("", &[], ("node.conf", SAMPLE)).unwrap();
+            settle_with("", &[], ("node.conf", SAMPLE)).unwrap();
         assert_eq!(json!(labels), json!({"region": "eu", "az": "a=b"}));
         assert_eq!((units_dir, etcd.is_none()), (Some("/run/fleet/units".into()), true));
         assert_eq!(fleet.public_ip, "198.18.0.7".parse().ok());
@@ -246,7 +231,7 @@ metdata=typo
 
     #[test]
     fn the_login_to_etcd_is_used_once_the_store_is_there() {
-        let settings = settle("--store etcd://a:1", &[], ("fleet.conf", SAMPLE)).unwrap();
+        let settings = settle_with("--store etcd://a:1", &[], ("fleet.conf", SAMPLE)).unwrap();
         let login = settings.etcd.unwrap().login.unwrap();
         assert_eq!((&*login.user, &*login.password), ("root", "hunter2"));
     }
@@ -263,7 +248,7 @@ metdata=typo
             (&[("FLEET_METADATA", "")], conf, None),
             (&[fleets, musters], conf, Some("muster")),
         ] {
-            let Settings { labels, fleet, .. } = settle("", variables, file).unwrap();
+            let Settings { labels, fleet, .. } = settle_with("", variables, file).unwrap();
             assert_eq!(labels.get("from").map(String::as_str), from);
             assert_eq!(fleet.warnings.len(), usize::from(from == Some("muster")));
         }
@@ -282,7 +267,7 @@ metdata=typo
             (("muster.conf", "data-dir = '/d'\nverbosity = 1"), ":1: data-dir is Muster's setting"),
             (("muster.toml", "verbosity = 1"), "unknown field `verbosity`"),
         ] {
-            let failure = settle("", &[], file).err().unwrap();
+            let failure = settle_with("", &[], file).err().unwrap();
             assert!(failure.to_string().contains(says), "{failure}");
             assert_eq!(failure.exit_code(), 2);
         }

@@ -8,8 +8,11 @@ use muster_model::signers::ArtifactCheck;
 use muster_pod::{TrustSettings, artifact::ArtifactSettings};
 use serde::Deserialize;
 
-use super::{settings::Variables, values::Size};
-use crate::cli::Failure;
+use super::Variables;
+use crate::{
+    cli::Failure,
+    node::{failed, values::Size},
+};
 
 #[derive(Debug, Default, clap::Args, Deserialize)]
 #[command(next_help_heading = "Signatures and artifacts")]
@@ -100,9 +103,8 @@ impl TrustArgs {
         if let Some((_, advice)) = mistakes.into_iter().find(|(made, _)| *made) {
             return Err(Failure::Usage(advice.to_owned()));
         }
-        let whole = |path: Option<PathBuf>| {
-            path.map(std::path::absolute).transpose().map_err(super::failed)
-        };
+        let whole =
+            |path: Option<PathBuf>| path.map(std::path::absolute).transpose().map_err(failed);
         let trust = TrustSettings {
             keyring: whole(self.keyring)?,
             deploy_policy: whole(self.deploy_policy)?,

@@ -11,7 +11,7 @@ use std::{
 use muster_manager::{Etcd, EtcdLogin, EtcdTls};
 use serde::Deserialize;
 
-use super::settings::Variables;
+use super::Variables;
 use crate::cli::{Failure, input};
 
 const ETCD_PORT: u16 = 2379;
