@@ -97,6 +97,15 @@ async fn a_start_clears_half_done_work_and_forgets_a_damaged_image() {
     assert_eq!(mock.requests(digest(&layer("a"))).len(), 1);
 }
 
+#[tokio::test]
+async fn a_layer_with_a_damaged_record_is_fetched_again() {
+    let (mock, node) = (Mock::start(), Node::new());
+    let name = mock.push("1", &[layer("a")]);
+    fs::write(node.pull(&name).await.unwrap().layers[0].with_file_name("size"), "").unwrap();
+    let node = node.restart();
+    assert_eq!(contents(&node.pull(&name).await.unwrap()), ["a"]);
+}
+
 #[test]
 fn a_newer_catalog_is_refused() {
     let dir = tempfile::tempdir().unwrap();
