@@ -10,7 +10,7 @@ mod units;
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use muster_model::{
-    assignment::{AssignedTask, Assignment, Backend, BackendRole, Endpoint},
+    assignment::{AssignedTask, Assignment, Backend, BackendRole, Endpoint, TaskReport},
     id::{NetworkId, NodeId, ServiceId, TaskId},
     network::Address,
     service::{Revision, RevisionNumber},
