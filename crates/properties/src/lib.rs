@@ -1,4 +1,4 @@
-//! What holds of each reader on any input. `fuzz/` and this crate's tests call the same functions.
+//! What holds of each reader on any input.
 //!
 //! Each panics if a property fails, and returns whether its reader accepted the input.
 //!
