@@ -7,11 +7,11 @@
 use std::{
     cell::Cell,
     collections::BTreeMap,
-    net::{IpAddr, Ipv6Addr},
+    net::IpAddr,
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-use muster_model::shares::{Share, Shares};
+use muster_model::shares::{Share, Shares, machine_at};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::view::{Error, ErrorCode};
@@ -39,12 +39,8 @@ pub enum Client {
 }
 
 impl Client {
-    /// One machine commonly has a whole /64 of IPv6.
     pub fn at(address: IpAddr) -> Self {
-        Self::Address(match address.to_canonical() {
-            IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
-            ip => ip,
-        })
+        Self::Address(machine_at(address))
     }
 }
 

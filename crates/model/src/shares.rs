@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeMap,
+    net::{IpAddr, Ipv6Addr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -62,6 +63,14 @@ impl<K: Ord + Copy> Drop for Share<K> {
             0 => ledger.held.remove(&self.holder),
             rest => ledger.held.insert(self.holder, rest),
         };
+    }
+}
+
+/// The holder that a caller at `address` counts as. One machine commonly has a whole /64 of IPv6.
+pub fn machine_at(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into(),
+        ip => ip,
     }
 }
 

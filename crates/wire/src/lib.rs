@@ -15,6 +15,7 @@ mod server;
 mod session;
 mod stream;
 mod tls;
+mod turns;
 
 pub use call::{
     Access, Call, Census, Lane, MESSAGE_BYTES_MAX, Message, OPEN_MESSAGE_BYTES_MAX, Peer, Refusal,

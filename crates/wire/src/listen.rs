@@ -3,17 +3,27 @@
 //! Invariant: handshakes, connections and their streams are bounded, and strangers,
 //! who show no good certificate, cannot take the connections that are meant for nodes.
 
-use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
+use futures_util::future::Either;
 use hyper::{Response, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use muster_model::node::Role;
+use muster_model::{
+    node::Role,
+    shares::{Shares, machine_at},
+};
 use nix::sys::socket::{Backlog, listen};
 use tokio::{
     io::Interest,
     net::{TcpListener, TcpStream},
     runtime::Handle,
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::Semaphore,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -24,16 +34,15 @@ use crate::{
     crowd::{self, Crowd},
     server::Caller,
     tls::{self, Pings},
+    turns::{Arrival, Turns},
 };
 
-/// Further connections wait in the kernel's backlog.
-const HANDSHAKES_MAX: usize = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Three for each node of the largest cluster. Further connections are closed.
 const NODE_CONNECTIONS_MAX: usize = 50_000;
 /// Fewer connections than this are not worth a thread.
 const CROWD_MIN: usize = 64;
-const STRANGER_CONNECTIONS_MAX: usize = 256;
+const STRANGER_CONNECTIONS_MAX: usize = 512;
 const STRANGER_STREAMS_MAX: u32 = 4;
 const STRANGER_WINDOW_BYTES: u32 = 64 << 10;
 /// A stranger may start calls for this long, and has as long again to finish them.
@@ -43,7 +52,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
 struct Places {
     nodes: Semaphore,
-    strangers: Semaphore,
+    strangers: Shares<IpAddr>,
 }
 
 impl Server {
@@ -54,15 +63,20 @@ impl Server {
             tracing::debug!(%error, "cannot lengthen the backlog");
         }
         let mut crowd = None;
-        let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
+        let mut turns = Turns::new();
         let places = Arc::new(Places {
             nodes: Semaphore::new(NODE_CONNECTIONS_MAX),
-            strangers: Semaphore::new(STRANGER_CONNECTIONS_MAX),
+            strangers: Shares::new(STRANGER_CONNECTIONS_MAX),
         });
         let mut connections = JoinSet::new();
-        while let Ok(handshake) = handshakes.clone().acquire_owned().await {
+        loop {
+            while connections.try_join_next().is_some() {}
             match listener.accept().await {
                 Ok((tcp, address)) => {
+                    let Some(arrival) = turns.arrive(machine_at(address.ip())) else {
+                        tracing::debug!(%address, "too many handshakes: closing a new connection");
+                        continue;
+                    };
                     let (server, places) = (self.clone(), places.clone());
                     if crowd.is_none() && connections.len() >= CROWD_MIN {
                         // Without it they are served here, and it is tried again.
@@ -71,7 +85,7 @@ impl Server {
                     let runtime =
                         crowd.as_ref().map_or_else(Handle::current, |it| it.handle.clone());
                     let task = async move {
-                        if let Err(error) = server.take(tcp, address, handshake, &places).await {
+                        if let Err(error) = server.take(tcp, address, arrival, &places).await {
                             tracing::debug!(%address, %error, "a connection ended");
                         }
                     };
@@ -82,7 +96,6 @@ impl Server {
                     sleep(ACCEPT_PAUSE).await;
                 }
             }
-            while connections.try_join_next().is_some() {}
         }
     }
 
@@ -90,15 +103,16 @@ impl Server {
         self,
         tcp: TcpStream,
         address: SocketAddr,
-        handshake: OwnedSemaphorePermit,
+        arrival: Arrival,
         places: &Places,
     ) -> io::Result<()> {
         tcp.set_nodelay(true)?;
         // It was accepted on another runtime, if this is the crowd's.
         let tcp = TcpStream::from_std(tcp.into_std()?)?;
+        let turn = arrival.turn().await.map_err(io::Error::other)?;
         let acceptor = TlsAcceptor::from(self.tls.current().server.clone());
         let secure = async {
-            // Handshakes for callers that gave up in the backlog would keep the rest there too.
+            // Handshakes for callers that gave up while they waited would keep the rest waiting too.
             if tcp.ready(Interest::READABLE).await?.is_read_closed() {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
@@ -108,11 +122,15 @@ impl Server {
         let caller = Caller::new(address, tls::peer_chain(stream.get_ref().1));
         let role = caller.certified(&self.tls, tls::now()).ok().map(|it| it.subject.role);
         let known = role.is_some();
-        let Ok(_place) = if known { &places.nodes } else { &places.strangers }.try_acquire() else {
+        let place = match known {
+            true => places.nodes.try_acquire().ok().map(Either::Left),
+            false => places.strangers.take(machine_at(address.ip()), 1).map(Either::Right),
+        };
+        let Some(_place) = place else {
             tracing::warn!(%address, known, "too many connections: closing a new one");
             return Ok(());
         };
-        drop(handshake);
+        drop(turn);
 
         let Some(home) = crowd::home().filter(|_| role == Some(Role::Manager)) else {
             return Box::pin(self.converse(stream, caller, known)).await;
