@@ -132,9 +132,14 @@ pub(super) fn device(node: &Node, _: Scope) -> Rewritten {
 }
 
 /// Every form as a list of `HOST:ADDRESS`.
-pub(super) fn extra_hosts(node: &Node, _: Scope) -> Rewritten {
+pub(super) fn extra_hosts(node: &Node, scope: Scope) -> Rewritten {
     let mut hosts = Vec::new();
     for (host, addresses) in node.entries("") {
+        if addresses.tag.is_some() {
+            let problem = problem("one host cannot be reset or overridden");
+            scope.report.reject(addresses, problem.help("put `!override` after `extra_hosts:`"));
+            continue;
+        }
         for address in addresses.list("").unwrap_or(std::slice::from_ref(addresses)) {
             hosts.push(match address.as_text() {
                 Some(text) => address.part(format!("{host}:{text}").as_str()),

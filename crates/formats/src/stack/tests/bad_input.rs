@@ -35,6 +35,8 @@ fn a_wrong_key_or_value_is_one_error_at_its_place() {
         ("ports: ['1-3:1-2']", "4:13", "differ in length"),
         ("ports: [{published: 80}]", "4:13", "needs `target`"),
         ("ports: [{target: !reset 80}]", "4:13", "needs `target`"),
+        ("extra_hosts: {db: !reset null}", "4:", "`!override` after `extra_hosts:`"),
+        ("extra_hosts: {db: !override 10.0.0.1}", "4:", "one host cannot"),
         ("environment: [A: b]", "4:19", "NAME=VALUE"),
         ("stop_grace_period: 10", "4:24", "not a duration"),
         ("mem_limit: lots", "4:16", "not a size"),
