@@ -72,8 +72,10 @@ pub fn find(
 
 fn look_up(registry: &str, path: &Path) -> Result<Option<RegistryLogin>, String> {
     let config: Config = match fs::read(path) {
-        Ok(json) if json.trim_ascii().is_empty() => Config::default(),
-        Ok(json) => parse(&json)?,
+        Ok(bytes) => match muster_model::encoding::text(&bytes).map_err(|it| it.to_string())? {
+            json if json.trim().is_empty() => Config::default(),
+            json => parse(json.as_bytes())?,
+        },
         Err(error) if error.kind() == io::ErrorKind::NotFound => Config::default(),
         Err(error) => return Err(error.to_string()),
     };

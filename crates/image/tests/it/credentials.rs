@@ -15,6 +15,17 @@ fn find(registry: &str, config: &Value) -> Result<Option<RegistryLogin>, ImageEr
 }
 
 #[test]
+fn a_file_saved_on_windows_gives_the_same_login() {
+    let text = "\u{feff}{\"auths\": {\"a.test\": {\"auth\": \"YW5uOnA6dw==\"}}}\r\n";
+    for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("config.json"), bytes).unwrap();
+        let login = credentials::find("a.test", Some(dir.path())).unwrap();
+        assert_eq!(login, Some(password("ann", "p:w")));
+    }
+}
+
+#[test]
 fn a_stored_login_is_found_for_its_own_host_alone() {
     let config = json!({"auths": {
         "https://index.docker.io/v1/": {"auth": "YW5uOnA6dw=="},
