@@ -93,7 +93,8 @@ lint: fuzz/Cargo.lock
 keep-release:
 	@scripts/install build test
 	MUSTER_KEEP_RELEASE=1 $(CARGO) test --locked --test it $(as_root) -- --ignored keep_this_release
-	MUSTER_KEEP_RELEASE=1 $(CARGO) test --locked --bin muster --test it -- surface:: compatibility::
+	MUSTER_KEEP_RELEASE=1 $(CARGO) test --locked --bin muster --test it $(as_root) -- \
+	    surface:: compatibility:: prometheus_scrapes
 
 bench:
 	@scripts/install build bench >&2

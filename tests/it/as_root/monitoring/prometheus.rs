@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, process::Command};
 
-use muster_lab::{Host, Signal, can_run, shell, wait_for};
+use muster_lab::{Host, Signal, can_run, releases::assert_still_offered, shell, wait_for};
 use serde_json::Value;
 
 use super::{get, sample, wait_for_sample};
@@ -64,6 +64,13 @@ fn metrics_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names = words.filter(|word| word.starts_with("muster_") || word.starts_with("process_"));
     names.map(|name| name.trim_end_matches("_bucket").trim_end_matches("_sum")).collect()
+}
+
+/// Each metric with its type, and the labels that Muster gives a discovered target.
+fn offered(page: &str, groups: &[Value]) -> BTreeSet<String> {
+    let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE "));
+    let labels = groups.iter().flat_map(|group| group["labels"].as_object().unwrap().keys());
+    metrics.map(str::to_owned).chain(labels.cloned()).collect()
 }
 
 #[test]
@@ -141,6 +148,8 @@ fn prometheus_scrapes_a_cluster_and_finds_its_tasks() {
     assert!(unknown.is_empty(), "no node exports {unknown:?}");
     let unexplained: Vec<_> = exported.difference(&metrics_in(MANUAL)).copied().collect();
     assert!(unexplained.is_empty(), "the manual lacks {unexplained:?}");
+    let nodes: Vec<Value> = serde_json::from_str(&get(&m1, "/discovery/nodes").1).unwrap();
+    assert_still_offered("metrics.txt", &offered(&page, &[groups, nodes].concat()));
     assert!(sample(&page, "muster_raft_applied_index").unwrap() > 0.0);
     assert!(sample(&page, "muster_planner_pass_duration_seconds_count").unwrap() > 0.0);
     assert!(sample(&page, "muster_store_commit_duration_seconds_count").unwrap() > 0.0);
