@@ -6,9 +6,10 @@
 use std::path::{Path, PathBuf};
 
 use muster_model::{
+    image::PullPolicy,
     name::LaunchableId,
-    pod::DockerLaunchable,
-    spec::{Capability, Driver, Mount, MountSource, TmpfsSource},
+    pod::{DockerLaunchable, LaunchableKind, Pod},
+    spec::{Capability, Driver, ImageSpec, Mount, MountSource, TmpfsSource},
 };
 use serde::Deserialize;
 
@@ -60,6 +61,15 @@ struct BundleMount {
     r#type: String,
     source: PathBuf,
     options: Vec<String>,
+}
+
+/// The images of the pod's `docker` launchables.
+pub fn images(pod: &Pod) -> Vec<ImageSpec> {
+    let images = pod.manifest.launchables.values().filter_map(|it| match &it.kind {
+        LaunchableKind::Docker(docker) => Some(ImageSpec::from(docker.image.clone())),
+        LaunchableKind::Hoist(_) | LaunchableKind::Opencontainer(_) => None,
+    });
+    images.map(|image| ImageSpec { pull: PullPolicy::Missing, ..image }).collect()
 }
 
 /// In the node's network, with a read-only root and the pod's home at its usual path.

@@ -3,21 +3,14 @@
 //! Invariant: nothing here stops or changes a process of the pod, and nothing from a manifest or
 //! an archive is used before it has been admitted and verified.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use muster_model::{
-    id::TaskId,
-    image::PullPolicy,
-    pod::{LaunchableKind, Pod},
-    signers::Signers,
-    spec::{ImageSpec, ServiceSpec},
-    time::Span,
-};
+use muster_model::{id::TaskId, pod::Pod, signers::Signers, spec::ServiceSpec, time::Span};
 
 use crate::{
     Clearance, Denial, Gatekeeper, Pods,
     artifact::Artifacts,
-    blocking,
+    blocking, container,
     error::{PodError, Result},
     home::Home,
     hooks::Point,
@@ -165,17 +158,9 @@ impl Pods {
     }
 
     async fn pull(&self, task: &Task, order: &Order<'_>) -> Result {
-        let launchables = order.pod.manifest.launchables.values();
-        let named: BTreeSet<_> = launchables
-            .filter_map(|it| match &it.kind {
-                LaunchableKind::Docker(docker) => Some(docker.image.clone()),
-                LaunchableKind::Hoist(_) | LaunchableKind::Opencontainer(_) => None,
-            })
-            .collect();
         let Some(store) = &self.images else { return Ok(()) };
         let mut held = Vec::new();
-        for reference in named {
-            let image = ImageSpec { pull: PullPolicy::Missing, ..reference.into() };
+        for image in container::images(&order.pod) {
             let progress =
                 |progress| (order.say)(format!("pulling {}: {progress}", image.reference));
             held.push(Box::pin(store.ensure(&image, None, progress)).await?);

@@ -34,6 +34,7 @@ use std::{
 use muster_model::time::Timestamp;
 
 pub use self::{
+    container::images,
     error::PodError,
     gatekeeper::{Clearance, Denial, Gatekeeper, TrustSettings},
     halt::halt_all,

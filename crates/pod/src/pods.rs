@@ -14,7 +14,6 @@ use muster_image::{Image, ImageConfig, ImageStore};
 use muster_model::{
     assignment::{AssignedTask, Assignment},
     id::TaskId,
-    pod::LaunchableKind,
     spec::{ServiceSpec, Signal},
     task::{DesiredState, Remark},
     time::{Span, Timestamp},
@@ -23,7 +22,7 @@ use muster_runtime::{Ended, Launch, Runtime, RuntimeError, create_public_dir};
 use tokio::sync::{self, OnceCell, watch};
 
 use crate::{
-    PodSettings, blocking,
+    PodSettings, blocking, container,
     errand::Verdict,
     error::{PodError, Result},
     hooks,
@@ -276,10 +275,7 @@ impl Pods {
         let (pod, Some(store)) = (task.read(|record| record.pod.clone()), &self.images) else {
             return;
         };
-        let held = pod.manifest.launchables.values().filter_map(|it| match &it.kind {
-            LaunchableKind::Docker(docker) => store.held(&docker.image.clone().into()),
-            LaunchableKind::Hoist(_) | LaunchableKind::Opencontainer(_) => None,
-        });
+        let held = container::images(&pod).into_iter().filter_map(|image| store.held(&image));
         *lock(&task.images) = held.collect();
     }
 }

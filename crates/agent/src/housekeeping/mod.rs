@@ -17,7 +17,7 @@ use tokio::{
 };
 
 pub use self::{
-    need::{Need, Needs, needs},
+    need::{Need, Needs, named_images, needs},
     room::DiskLimits,
 };
 use self::{

@@ -8,8 +8,7 @@ use muster_image::{ImageSummary, Origin, Stocked};
 use muster_model::{
     id::NodeId,
     image::{Digest, ImageRef, PullPolicy},
-    service::Revision,
-    spec::{ImageSpec, MountSource},
+    spec::{ImageSpec, MountSource, TaskSpec},
     state::State,
 };
 use serde::{Deserialize, Serialize};
@@ -42,7 +41,7 @@ pub fn needs(state: &State, node: NodeId, images: &[ImageSummary]) -> Needs {
                 service.revision == number || previous == Some(number)
             });
             let is_recent = is_recent || state.slots(id).tally(number).unended > 0;
-            for spec in specs(revision) {
+            for spec in named_images(&revision.spec.task) {
                 let need = need(&spec, is_recent, is_here);
                 for image in images.iter().filter(|image| names(&spec, image)) {
                     needs.entry(image.id.clone()).and_modify(|most| *most = need.max(*most));
@@ -53,13 +52,14 @@ pub fn needs(state: &State, node: NodeId, images: &[ImageSummary]) -> Needs {
     needs
 }
 
-fn specs(revision: &Revision) -> impl Iterator<Item = ImageSpec> {
-    let task = &revision.spec.task;
+/// Those that the task runs or mounts, as a container or as a pod.
+pub fn named_images(task: &TaskSpec) -> impl Iterator<Item = ImageSpec> {
     let mounted = task.mounts.iter().filter_map(|mount| match &mount.source {
         MountSource::Image { reference, .. } => Some(ImageSpec::from(reference.clone())),
         _ => None,
     });
-    mounted.chain(task.image.clone())
+    let of_pod = task.pod.as_deref().map(muster_pod::images).unwrap_or_default();
+    mounted.chain(task.image.clone()).chain(of_pod)
 }
 
 fn need(spec: &ImageSpec, is_recent: bool, is_here: bool) -> Need {
@@ -139,6 +139,18 @@ mod tests {
             |urge| Vec::from_iter(may_go(&idle, &needs, urge).iter().map(|it| it.id.clone()));
         assert_eq!(going(Urge::Budget), [2, 4, 1, 0].map(digest));
         assert_eq!(going(Urge::Shortage), [digest(3)]);
+    }
+
+    #[test]
+    fn a_pod_names_the_images_of_its_docker_launchables() {
+        let hex = digest(99).hex().to_owned();
+        let source = serde_json::json!({"id": "web", "launchables": {
+            "app": {"launchable_type": "docker", "image": {"name": "app", "sha256": hex}},
+            "tool": {"launchable_type": "hoist", "location": "/tool.tar.gz"},
+        }});
+        let spec = muster_formats::pod::read(&source.to_string()).unwrap().into_spec();
+        let named = named_images(&spec.task).map(|it| names(&it, &image(1)));
+        assert_eq!(Vec::from_iter(named), [true]);
     }
 
     #[test]
