@@ -5,14 +5,13 @@
 
 use std::{
     collections::HashMap,
-    fs,
     sync::{Arc, Mutex},
 };
 
 use futures_util::FutureExt;
 use muster_model::{assignment::Assignment, id::TaskId, task::DesiredState};
 use muster_net::{NodeNetwork, TaskNetwork};
-use muster_runtime::Launch;
+use muster_runtime::{Launch, node_file};
 use tokio::{
     sync::{Notify, mpsc, watch},
     task::JoinSet,
@@ -156,9 +155,10 @@ impl Executor {
         {
             self.check_ports(order)?;
         }
-        // A machine may well lack either file.
-        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        let files = NodeFiles { hosts: read("/etc/hosts"), resolv_conf: read("/etc/resolv.conf") };
+        let files = NodeFiles {
+            hosts: node_file("/etc/hosts"),
+            resolv_conf: node_file("/etc/resolv.conf"),
+        };
         order.launch(image, &self.node, &files).map(Box::new).map_err(text)
     }
 

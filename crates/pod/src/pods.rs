@@ -5,7 +5,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -18,7 +17,7 @@ use muster_model::{
     task::{DesiredState, Remark},
     time::{Span, Timestamp},
 };
-use muster_runtime::{Ended, Launch, Runtime, RuntimeError, create_public_dir};
+use muster_runtime::{Ended, Launch, Runtime, RuntimeError, create_public_dir, node_file};
 use tokio::sync::{self, OnceCell, watch};
 
 use crate::{
@@ -255,8 +254,7 @@ impl Pods {
             }
             (None, None) => None,
         };
-        // A machine may well lack either file.
-        let read = |path| image.as_ref().and_then(|_| fs::read_to_string(path).ok());
+        let read = |path: &str| image.is_some().then(|| node_file(path));
         Ok(Launch {
             id,
             spec: part.spec.clone(),

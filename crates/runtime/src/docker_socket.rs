@@ -26,6 +26,7 @@ use crate::{
         porter::Handover,
         protocol::{self, at_socket},
     },
+    host::node_file,
     layout::absent_is_none,
 };
 
@@ -108,7 +109,7 @@ fn bind(dir: &Path, name: &str) -> io::Result<UnixListener> {
 fn create(dir: &Path) -> io::Result<UnixListener> {
     let (listener, path) = (bind(dir, SOCKET)?, OwnSocket::path(dir));
     listener.set_nonblocking(true)?;
-    let group = docker_group(&fs::read_to_string("/etc/group").unwrap_or_default());
+    let group = docker_group(&node_file("/etc/group"));
     std::os::unix::fs::chown(&path, None, group)?;
     fs::set_permissions(path, Permissions::from_mode(0o660))?;
     Ok(listener)

@@ -96,6 +96,12 @@ fn lacks(what: String, remedy: &'static str) -> RuntimeError {
     RuntimeError::Lacks { what, remedy }
 }
 
+/// The text of a file such as `/etc/hosts`, which a machine may lack, and whose comments may be in
+/// any encoding. Blocks.
+pub fn node_file(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
 pub(crate) fn is_mount_point(path: &Path) -> bool {
     let status = rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty());
     status.is_ok_and(|status| status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
@@ -163,6 +169,15 @@ fn ensure_skeleton(skeleton: &Path) -> std::io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_comment_in_latin_1_costs_a_file_none_of_its_lines() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("resolv.conf");
+        assert_eq!(node_file(&path), "");
+        fs::write(&path, b"# B\xfcro\nnameserver 192.0.2.1\n").unwrap();
+        assert_eq!(node_file(&path).lines().nth(1), Some("nameserver 192.0.2.1"));
+    }
 
     #[test]
     fn kernel_versions_compare_by_number() {

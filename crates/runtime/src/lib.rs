@@ -38,6 +38,7 @@ pub use crate::{
     error::RuntimeError,
     execution::{Exec, Execution},
     helper::{client::helper_command, spawner::spawner_main},
+    host::node_file,
     launch::{Enclosure, GrantedFile, Launch},
     layout::create_public_dir,
     lease::uptime,
