@@ -12,7 +12,7 @@ use muster_wire::{Access, Call, Client, Lane, Route, Sender, Server, Target, Wir
 use serde::{Deserialize, Serialize};
 use tokio::{sync::mpsc, time::timeout};
 
-use crate::Agent;
+use crate::{Agent, driver::Records};
 
 /// For a node to take the call. It leaves time to tell a user which node did not.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
@@ -35,8 +35,6 @@ pub(crate) struct Request {
     task: TaskId,
     query: LogQuery,
 }
-
-type Records = mpsc::Receiver<io::Result<LogRecord>>;
 
 impl Agent {
     /// Answers [`remote_logs`] for as long as the route is kept.

@@ -26,7 +26,7 @@ const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
 const HELPER_OUTPUT_MAX: u64 = 1 << 20;
 
 /// The name under which Docker files its login for Docker Hub.
-const DOCKER_HUB: &str = "https://index.docker.io/v1/";
+pub const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,6 +1,10 @@
 //! What the agent hands over to have a task run.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use muster_image::Image;
 use muster_model::{
@@ -48,4 +52,15 @@ pub struct GrantedFile {
     pub kind: ContentKind,
     pub grant: FileGrant,
     pub data: Payload,
+}
+
+impl GrantedFile {
+    /// Where the task finds it.
+    pub fn target(&self) -> PathBuf {
+        let base = match self.kind {
+            ContentKind::Secret => "/run/secrets",
+            ContentKind::Config => "/",
+        };
+        Path::new(base).join(&self.grant.target)
+    }
 }

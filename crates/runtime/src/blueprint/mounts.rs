@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use muster_model::{
-    content::ContentKind,
     name::VolumeName,
     spec::{BindSource, Driver, MountSource, Propagation, TmpfsSource, VolumeSource},
 };
@@ -78,16 +77,8 @@ pub(super) fn of(launch: &Launch, node: &Surroundings<'_>) -> Result<Vec<Attach>
         });
     }
     for (index, file) in launch.files.iter().enumerate() {
-        let base = match file.kind {
-            ContentKind::Secret => "/run/secrets",
-            ContentKind::Config => "/",
-        };
         let source = Source::File(paths.granted_file(index));
-        mounts.push(Attach {
-            target: Path::new(base).join(&file.grant.target),
-            read_only: true,
-            source,
-        });
+        mounts.push(Attach { target: file.target(), read_only: true, source });
     }
 
     // What follows gives way to anything that the spec puts in the same place.

@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE};
 use muster_docker::{client::Call, show};
-use muster_image::ImageConfig;
+use muster_image::{ImageConfig, credentials::DOCKER_HUB};
 use muster_model::{
     content::Payload,
     image::{DEFAULT_REGISTRY, ImageName, ImageRef, PullPolicy, RegistryLogin},
@@ -164,7 +164,7 @@ fn authorization(registry: &str, login: &RegistryLogin) -> String {
         RegistryLogin::IdentityToken(token) => json!({"identitytoken": secret(token)}),
         RegistryLogin::RegistryToken(token) => json!({"registrytoken": secret(token)}),
     };
-    let hub = (registry == DEFAULT_REGISTRY).then_some("https://index.docker.io/v1/");
+    let hub = (registry == DEFAULT_REGISTRY).then_some(DOCKER_HUB);
     fields["serveraddress"] = hub.unwrap_or(registry).into();
     BASE64_URL_SAFE.encode(fields.to_string())
 }

@@ -11,7 +11,6 @@ use std::{
 
 use muster_docker::ApiVersion;
 use muster_model::{
-    content::ContentKind,
     id::TaskId,
     name::VolumeName,
     spec::{Mount, MountSource, Propagation, TmpfsSource, VolumeSource},
@@ -67,8 +66,7 @@ impl Mounts {
             let (path, grant) = (dir.join(format!("file-{index}")), &file.grant);
             write_file(&path, file.data.as_bytes(), (grant.uid, grant.gid), grant.mode)
                 .map_err(|cause| format!("cannot write {} {}: {cause}", file.kind, grant.source))?;
-            let base = if file.kind == ContentKind::Secret { "/run/secrets" } else { "/" };
-            all.list.push(bind(&path, &Path::new(base).join(&grant.target), true));
+            all.list.push(bind(&path, &file.target(), true));
         }
         for (name, content) in [("hosts", &launch.hosts), ("resolv.conf", &launch.resolv_conf)] {
             let (path, target) = (dir.join(name), format!("/etc/{name}"));
