@@ -5,7 +5,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -14,16 +13,15 @@ use muster_image::{Image, ImageConfig, ImageStore};
 use muster_model::{
     assignment::{AssignedTask, Assignment},
     id::TaskId,
-    pod::LaunchableKind,
     spec::{ServiceSpec, Signal},
     task::{DesiredState, Remark},
     time::{Span, Timestamp},
 };
-use muster_runtime::{Ended, Launch, Runtime, RuntimeError, create_public_dir};
+use muster_runtime::{Ended, Launch, Runtime, RuntimeError, create_public_dir, node_file};
 use tokio::sync::{self, OnceCell, watch};
 
 use crate::{
-    PodSettings, blocking,
+    PodSettings, blocking, container,
     errand::Verdict,
     error::{PodError, Result},
     hooks,
@@ -256,8 +254,7 @@ impl Pods {
             }
             (None, None) => None,
         };
-        // A machine may well lack either file.
-        let read = |path| image.as_ref().and_then(|_| fs::read_to_string(path).ok());
+        let read = |path: &str| image.is_some().then(|| node_file(path));
         Ok(Launch {
             id,
             spec: part.spec.clone(),
@@ -276,10 +273,7 @@ impl Pods {
         let (pod, Some(store)) = (task.read(|record| record.pod.clone()), &self.images) else {
             return;
         };
-        let held = pod.manifest.launchables.values().filter_map(|it| match &it.kind {
-            LaunchableKind::Docker(docker) => store.held(&docker.image.clone().into()),
-            LaunchableKind::Hoist(_) | LaunchableKind::Opencontainer(_) => None,
-        });
+        let held = container::images(&pod).into_iter().filter_map(|image| store.held(&image));
         *lock(&task.images) = held.collect();
     }
 }
