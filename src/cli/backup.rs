@@ -3,8 +3,7 @@
 //! Invariant: the key is on disk before its backup is, and an existing key is never replaced.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -66,11 +65,7 @@ fn read_key(path: &Path) -> Result<Option<SealKey>, Failure> {
 }
 
 fn write_key(path: &Path, key: &SealKey) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(save::directory(path))?;
-    writeln!(draft, "{}", *key.to_text())?;
-    draft.as_file().sync_all()?;
-    draft.persist_noclobber(path)?;
-    save::sync_name(path)
+    save::create(path, format!("{}\n", *key.to_text()).as_bytes())
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {

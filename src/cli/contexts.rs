@@ -5,7 +5,7 @@
 use std::{
     collections::BTreeMap,
     fs::DirBuilder,
-    io::{self, Write},
+    io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     failure::Failure,
-    input,
+    input, save,
     target::{DEFAULT_DATA_DIR, SOCKET_NAME, Variables},
 };
 
@@ -116,10 +116,7 @@ impl Contexts {
         let dir = path.parent().unwrap_or(&path);
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-            let mut draft = tempfile::NamedTempFile::new_in(dir)?;
-            draft.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())?;
-            draft.as_file().sync_all()?;
-            draft.persist(&path).map(drop).map_err(io::Error::from)
+            save::replace(&path, toml::to_string(self).map_err(io::Error::other)?.as_bytes())
         };
         write().map_err(|cause| Failure::unwritable(&path, cause))
     }

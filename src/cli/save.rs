@@ -1,6 +1,6 @@
-//! Writes a streamed answer to a file that only its owner may read.
+//! Writes files that only their owner may read.
 //!
-//! Invariant: a transfer that fails leaves an earlier file as it was, and no part of a new one.
+//! Invariant: a write that fails leaves an earlier file as it was, and no part of a new one.
 
 use std::{
     fs::{self, File},
@@ -10,10 +10,31 @@ use std::{
 };
 
 use muster_api::client::Answer;
+use muster_disk::sync_name;
+use tempfile::NamedTempFile;
 
 use super::failure::Failure;
 
-/// Returns the number of bytes.
+/// Its draft has a name of its own, since the folder is the user's and not a node's.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    draft_of(path, bytes)?.persist(path)?;
+    sync_name(path)
+}
+
+/// As [`replace`], but fails if the file exists.
+pub fn create(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    draft_of(path, bytes)?.persist_noclobber(path)?;
+    sync_name(path)
+}
+
+fn draft_of(path: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let mut draft = NamedTempFile::new_in(directory(path))?;
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft)
+}
+
+/// Writes a streamed answer, and returns the number of bytes.
 pub async fn answer(mut answer: Answer, named: &Path) -> Result<u64, Failure> {
     let unwritable = |cause| Failure::unwritable(named, cause);
     // Renaming over a link, a device or a pipe would replace it.
@@ -23,7 +44,7 @@ pub async fn answer(mut answer: Answer, named: &Path) -> Result<u64, Failure> {
         let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
         (file.map_err(unwritable)?, None)
     } else {
-        let draft = tempfile::NamedTempFile::new_in(directory(path));
+        let draft = NamedTempFile::new_in(directory(path));
         let (file, draft) = draft.map_err(unwritable)?.into_parts();
         (file, Some(draft))
     };
@@ -41,9 +62,4 @@ pub async fn answer(mut answer: Answer, named: &Path) -> Result<u64, Failure> {
 
 pub fn directory(path: &Path) -> PathBuf {
     Path::new(".").join(path.parent().unwrap_or(path))
-}
-
-/// Makes a new name outlast a loss of power.
-pub fn sync_name(path: &Path) -> io::Result<()> {
-    File::open(directory(path))?.sync_all()
 }

@@ -148,5 +148,5 @@ fn replace(named: &Path, bytes: &[u8]) -> io::Result<()> {
     draft.as_file().set_permissions(mode)?;
     draft.as_file().sync_all()?;
     draft.persist(path)?;
-    save::sync_name(path)
+    muster_disk::sync_name(path)
 }

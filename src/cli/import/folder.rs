@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder},
-    io::{self, Write},
+    io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
@@ -45,13 +45,8 @@ impl Folder {
     }
 
     fn put(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let folder = save::directory(path);
-        make(&folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        if self.force { draft.persist(path) } else { draft.persist_noclobber(path) }?;
-        save::sync_name(path)
+        make(&save::directory(path))?;
+        if self.force { save::replace(path, bytes) } else { save::create(path, bytes) }
     }
 }
 
