@@ -172,6 +172,11 @@ pub fn ask_a_manager(worker: &Member, limit: &str) -> Error {
     ))
 }
 
+/// Ends a stream whose watch of the state has closed.
+pub fn manager_stopped() -> Error {
+    ErrorCode::Unavailable.because("this node's manager has stopped")
+}
+
 /// A request that only looks, and may have asked for the last known state.
 pub struct Looking {
     pub node: Backend,

@@ -37,6 +37,11 @@ pub fn target(node: &Node) -> Result<Target, String> {
     Ok(Target::new(address, Expect::Node(node.id)))
 }
 
+/// As [`target`], for a node that may be gone.
+pub fn way_to(state: &State, id: NodeId) -> Result<Target, String> {
+    state.node(id).map_or(Err("it has left the cluster".into()), |node| target(node))
+}
+
 /// Serves one request.
 #[derive(Clone)]
 pub struct Relay {
@@ -108,9 +113,7 @@ impl Relay {
         bookmark: &mut Bookmark,
         reader: &Reader,
     ) -> Result<(), Fault> {
-        let target = self.state().node(node).map(|node| target(node));
-        let target = target.unwrap_or(Err("it has left the cluster".into()));
-        let target = target.map_err(Fault::Absent)?;
+        let target = way_to(&self.state(), node).map_err(Fault::Absent)?;
         let asked: Timestamp = std::time::SystemTime::now().into();
         let mut records = remote_logs(&self.peers, &target, task, *query)
             .await

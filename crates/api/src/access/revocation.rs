@@ -12,7 +12,10 @@ use futures_util::{StreamExt, stream};
 use muster_manager::Manager;
 use muster_model::id::UserId;
 
-use crate::view::{Error, ErrorBody, ErrorCode};
+use crate::{
+    backend::manager_stopped,
+    view::{Error, ErrorBody, ErrorCode},
+};
 
 /// Outlasts an election. A manager that is cut off for longer would not hear of a removal.
 const LEADERLESS_SECONDS_MAX: u32 = 10;
@@ -51,7 +54,7 @@ impl Tenure {
         let cause = tokio::select! {
             removed = states.wait_for(|state| state.user(self.user).is_none()) => match removed {
                 Ok(_) => ErrorCode::Unauthenticated.because("your user has been removed"),
-                Err(_) => ErrorCode::Unavailable.because("this node's manager has stopped"),
+                Err(_) => manager_stopped(),
             },
             () = leaderless, if self.needs_leader => no_quorum(),
         };

@@ -28,6 +28,7 @@ use tokio::{
 
 use super::Backend;
 use crate::{
+    backend::manager_stopped,
     extract::Name,
     relay,
     respond::{self, Lines},
@@ -90,8 +91,7 @@ fn removed() -> Error {
 }
 
 async fn changed(states: &mut watch::Receiver<State>) -> Result<(), Error> {
-    let stopped = |_| ErrorCode::Unavailable.because("this node's manager has stopped");
-    states.changed().await.map_err(stopped)
+    states.changed().await.map_err(|_| manager_stopped())
 }
 
 /// Waits until the service's task runs, and tells what it waits for.

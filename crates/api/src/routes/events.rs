@@ -14,6 +14,7 @@ use serde::{Deserialize, de::IntoDeserializer};
 
 use super::{Looking, now};
 use crate::{
+    backend::manager_stopped,
     extract::Query,
     narrate,
     respond::{self, Lines},
@@ -37,7 +38,7 @@ pub async fn events(
                 return Ok(());
             }
             if states.changed().await.is_err() {
-                return Err(ErrorCode::Unavailable.because("this node's manager has stopped"));
+                return Err(manager_stopped());
             }
             let state = states.borrow_and_update().clone();
             known = (!reader.is_ahead_of(&state)).then_some(state);

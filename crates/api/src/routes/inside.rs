@@ -84,13 +84,9 @@ impl Running {
         tasks.sort_by_cached_key(|(task, row)| (row.service.clone(), task.slot));
         let nodes: BTreeSet<_> = tasks.iter().filter_map(|(task, _)| task.node).collect();
         let others = nodes.into_iter().filter(|id| *id != me);
-        let elsewhere = others.map(|id| (id, way_to(&state, id))).collect();
+        let elsewhere = others.map(|id| (id, relay::way_to(&state, id))).collect();
         Ok(Self { tasks, elsewhere })
     }
-}
-
-pub fn way_to(state: &muster_model::state::State, id: NodeId) -> Result<Target, String> {
-    state.node(id).map_or(Err("it has left the cluster".into()), |node| relay::target(node))
 }
 
 async fn exec(

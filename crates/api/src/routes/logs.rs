@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, watch};
 use super::Backend;
 use crate::{
     Member,
+    backend::manager_stopped,
     crowd::Claim,
     extract::{Name, Query},
     lineup,
@@ -93,8 +94,9 @@ impl Subject {
     /// Safe to cancel.
     async fn changed(&mut self, tick: &mut tokio::time::Interval) -> Result<(), Error> {
         match self {
-            Self::Service(_, states) | Self::Task(_, states) => (states.changed().await)
-                .map_err(|_| ErrorCode::Unavailable.because("this node's manager has stopped")),
+            Self::Service(_, states) | Self::Task(_, states) => {
+                states.changed().await.map_err(|_| manager_stopped())
+            }
             Self::Own(..) => {
                 tick.tick().await;
                 Ok(())

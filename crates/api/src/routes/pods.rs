@@ -15,11 +15,12 @@ use muster_plan::progress;
 
 use super::{Answer, Backend, Looking, execute};
 use crate::{
+    backend::manager_stopped,
     extract::{Document, Name, Query},
     lookup::not_found,
     openapi::Route,
     respond, translate,
-    view::{self, Error, ErrorCode, Outcome},
+    view::{self, Error, Outcome},
 };
 
 /// Bounds what one watcher costs in a busy cluster. Changes within it come as one.
@@ -102,7 +103,7 @@ async fn watch(
             }
             tokio::time::sleep(WATCH_PAUSE).await;
             if states.changed().await.is_err() {
-                return Err(ErrorCode::Unavailable.because("this node's manager has stopped"));
+                return Err(manager_stopped());
             }
         }
     }))

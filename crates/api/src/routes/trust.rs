@@ -11,6 +11,7 @@ use muster_trust::{KeyFacts, Keyring, Standing};
 
 use super::{Answer, Backend, Looking, execute, now, parse};
 use crate::{
+    archive::blocking,
     extract::{Document, Name},
     openapi::Route,
     view::{self, Error, ErrorCode, KeyKind, KeyStatus, Outcome},
@@ -137,6 +138,7 @@ fn address(text: &str) -> Result<String, Error> {
     })
 }
 
+/// Blocks: judging a key takes a few signatures' checks, and there may be hundreds of keys.
 fn row(key: &TrustedKey) -> Option<view::TrustedKey> {
     let KeyFacts { signer, standing, expires } = KeyFacts::of(key, now()).ok()?;
     Some(view::TrustedKey {
@@ -156,11 +158,4 @@ fn row(key: &TrustedKey) -> Option<view::TrustedKey> {
         },
         expires,
     })
-}
-
-/// Judging a key takes a few signatures' checks, and there may be hundreds of keys.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| ErrorCode::Internal.because(cause))?
 }

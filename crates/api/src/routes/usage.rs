@@ -13,13 +13,11 @@ use muster_model::{
     refusal::ObjectKind,
 };
 
-use super::{
-    Answer, Backend,
-    inside::{Running, way_to},
-};
+use super::{Answer, Backend, inside::Running};
 use crate::{
     extract::Query,
     lookup::{Found, find},
+    relay::way_to,
     view::{self, ErrorCode},
 };
 

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::{Backend, now};
 use crate::{
+    backend::manager_stopped,
     crowd::Claim,
     extract::Query,
     respond::{self, Lines},
@@ -64,7 +65,7 @@ async fn follow(
         let due = times.into_iter().flatten().min();
         let pause = due.map_or(Duration::MAX, |due| due.since(now()).duration());
         if let Ok(Err(_)) = tokio::time::timeout(pause, states.changed()).await {
-            return Err(ErrorCode::Unavailable.because("this node's manager has stopped"));
+            return Err(manager_stopped());
         }
     }
 }
