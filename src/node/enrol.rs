@@ -128,7 +128,7 @@ pub async fn join(
     record.overlay_port = overlay_port.filter(|_| terms.adopts_port);
     record.write(dir)?;
     data_dir::erase_store(dir)?;
-    tracing::info!("joined the cluster as a {}", super::role_name(subject.role));
+    tracing::info!("joined the cluster as a {}", subject.role.as_str());
     complete(dir, record, Identity::new(credentials))
 }
 

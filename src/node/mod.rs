@@ -33,7 +33,7 @@ mod values;
 
 use std::{env, ffi::OsString, process::ExitCode, time::SystemTime};
 
-use muster_model::{node::Role, time::Timestamp};
+use muster_model::time::Timestamp;
 
 pub use self::{down::DownArgs, restore::RestoreArgs, settings::ServeArgs, values::Address};
 use crate::cli::{Failure, conclude};
@@ -105,13 +105,6 @@ fn removed() -> Failure {
                 To join as a new node, give an empty data directory.";
     // The unit starts a node again after any other failure.
     if notify::socket().is_some() { Failure::Usage(said.to_owned()) } else { failed(said) }
-}
-
-fn role_name(role: Role) -> &'static str {
-    match role {
-        Role::Manager => "manager",
-        Role::Worker => "worker",
-    }
 }
 
 fn now() -> Timestamp {

@@ -21,7 +21,6 @@ use super::{
     member::{Front, Member, Site},
     parts::Parts,
     record::Record,
-    role_name,
     settings::Settings,
     unlock,
 };
@@ -177,7 +176,7 @@ impl Started {
             "node {} ({}), a {}, is serving on {} and listening on {}",
             site.description.borrow().name,
             node.id.short(),
-            role_name(node.keyring.certified().subject.role),
+            node.keyring.certified().subject.role.as_str(),
             site.dir.join(crate::cli::SOCKET_NAME).display(),
             site.bound,
         );

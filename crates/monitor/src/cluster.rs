@@ -10,7 +10,6 @@ use muster_plan::progress::{self, Summary};
 
 use crate::{
     failures::Failures,
-    own::role_name,
     page::{Metric, Page, seconds},
 };
 
@@ -56,7 +55,7 @@ pub fn nodes(page: &mut Page, state: &State) {
     for node in state.nodes() {
         let labels = [
             ("node", node.description.name.as_str()),
-            ("role", role_name(node.role)),
+            ("role", node.role.as_str()),
             ("status", status_name(node.status)),
             ("availability", availability_name(node.availability)),
             ("version", &node.description.version),

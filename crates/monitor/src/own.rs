@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path};
 
 use muster_agent::{OwnTasks, Shipped};
 use muster_api::Standing;
-use muster_model::{node::Role, task::TaskState};
+use muster_model::task::TaskState;
 
 use crate::{health, page::Page};
 
@@ -17,16 +17,9 @@ const STATES: [TaskState; 5] = [
     TaskState::Running,
 ];
 
-pub fn role_name(role: Role) -> &'static str {
-    match role {
-        Role::Manager => "manager",
-        Role::Worker => "worker",
-    }
-}
-
 pub fn standing(page: &mut Page, standing: &Standing) {
     let (name, role) = match standing {
-        Standing::Member(member) => (member.description.name.as_str(), role_name(member.role)),
+        Standing::Member(member) => (member.description.name.as_str(), member.role.as_str()),
         Standing::Locked(_) | Standing::Outside(_) | Standing::Inactive => ("", ""),
     };
     page.gauge("muster_info", "This node's name, role and release.")

@@ -82,10 +82,6 @@ impl UnitFile {
         named.map(|option| option.value.as_str())
     }
 
-    pub fn has_section(&self, section: &str) -> bool {
-        self.0.iter().any(|option| option.section == section)
-    }
-
     /// fleet's canonical text, which is what systemd is given.
     pub fn text(&self) -> String {
         let (mut text, mut current) = (String::new(), None);

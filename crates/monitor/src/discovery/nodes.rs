@@ -10,10 +10,7 @@ use muster_model::{
 use serde::Deserialize;
 
 use super::{Group, on_node};
-use crate::{
-    cluster::{availability_name, status_name},
-    own::role_name,
-};
+use crate::cluster::{availability_name, status_name};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +46,7 @@ pub fn groups(state: &State, wanted: &Wanted, asked: &Authority) -> Vec<Group> {
 pub fn describe(group: &mut Group, node: &Node) {
     group.meta("node_id", node.id);
     group.meta("node_name", &node.description.name);
-    group.meta("node_role", role_name(node.role));
+    group.meta("node_role", node.role.as_str());
     node.description.address.into_iter().for_each(|ip| group.meta("node_address", ip));
     group.meta_labels("node", &node.description.labels);
     group.meta_labels("node", &node.labels);
