@@ -1,6 +1,6 @@
 //! The HTTP API on a node's socket and its TLS port, and a client for it.
 //!
-//! Invariant: the API translates. What it says of a service or a task is what
+//! Invariant: the API decides nothing about services and tasks. What it says of one is what
 //! the planner says.
 
 mod access;
