@@ -48,5 +48,5 @@ pub use crate::{
     runtime::{ExecOutput, Runtime, RuntimeConfig},
     teardown::{stop_all, tear_down},
     usage::{CpuUsage, Flow, MemoryUsage, Meter, Traffic, Usage, usage},
-    volume::{VolumeInfo, Volumes, pack as pack_directory},
+    volume::{Imported, VolumeInfo, Volumes, pack as pack_directory},
 };

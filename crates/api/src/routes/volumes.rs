@@ -39,17 +39,11 @@ pub async fn import(
     let change = blocking(move || {
         let (volumes, name) = (agent.volumes(), parse::<VolumeName>(&name)?);
         let archive = expect_tar(archive)?;
-        let existed = volumes.list()?.iter().any(|volume| volume.name == name);
-        let imported = volumes.import(&name, archive);
-        // A service must not find half an archive in a volume that was not there before.
-        if imported.is_err()
-            && !existed
-            && let Err(error) = volumes.remove(&name)
-        {
-            tracing::warn!(%error, "the volume of a failed import stays");
-        }
-        imported?;
-        Ok(change(if existed { Action::Update } else { Action::Create }, name.as_str()))
+        let action = match volumes.import(&name, archive)? {
+            muster_runtime::Imported::AsNew => Action::Create,
+            muster_runtime::Imported::IntoExisting => Action::Update,
+        };
+        Ok(change(action, name.as_str()))
     });
     done([change.await?])
 }

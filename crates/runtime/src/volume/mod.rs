@@ -4,6 +4,7 @@
 //! removal never reaches into a file system that its options name.
 
 mod archive;
+mod import;
 mod options;
 mod unpack;
 
@@ -20,9 +21,9 @@ use muster_disk::Syntax;
 use muster_model::{Labels, id::TaskId, name::VolumeName, spec::VolumeSource, time::Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use self::archive::pack;
 pub(crate) use self::options::split_options;
 use self::unpack::Fidelity;
+pub use self::{archive::pack, import::Imported};
 use crate::{
     error::{Doing, Result, RuntimeError},
     host::is_mount_point,
@@ -104,23 +105,28 @@ impl Volumes {
 
     pub fn remove(&self, name: &VolumeName) -> Result<()> {
         let dir = self.existing(name)?;
-        let lock = self.lock_unused(name)?;
-        options::unmount(&data_dir(&dir))?;
+        self.remove_locked(&dir, &self.lock_unused(name)?)
+    }
+
+    fn remove_locked(&self, dir: &Path, lock: &File) -> Result<()> {
+        options::unmount(&data_dir(dir))?;
         // It goes in one step, so that a crash leaves no volume with half of its files.
         let take_out = || {
             let bin = self.dir.join(format!("{REMOVED}{}", lock.metadata()?.ino()));
-            match fs::rename(&dir, &bin) {
-                Err(cause) if cause.kind() == io::ErrorKind::StorageFull => Ok(dir.clone()),
-                moved => moved.and_then(|()| muster_disk::sync_name(&dir)).map(|()| bin),
+            match fs::rename(dir, &bin) {
+                Err(cause) if cause.kind() == io::ErrorKind::StorageFull => Ok(dir.to_owned()),
+                moved => moved.and_then(|()| muster_disk::sync_name(dir)).map(|()| bin),
             }
         };
         remove_tree(&take_out().doing_with(|| format!("remove {}", dir.display()))?)
     }
 
-    /// Deletes what a crash has left of removed volumes. What stays costs only space.
+    /// Deletes what a crash has left of removed and half-imported volumes. What stays costs only space.
     pub(crate) fn finish_removals(&self) {
         for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten() {
-            if entry.file_name().as_encoded_bytes().starts_with(REMOVED.as_bytes()) {
+            if entry.file_name().as_encoded_bytes().starts_with(REMOVED.as_bytes())
+                || import::was_cut_short(&entry.path())
+            {
                 drop(remove_tree(&entry.path()));
             }
         }
@@ -135,30 +141,6 @@ impl Volumes {
                 .doing_with(|| format!("export volume {name}"))
         });
         exported.and(self.close(name, User::Export))
-    }
-
-    /// Adds a tar archive's files to the volume, which is created if need be.
-    pub fn import(&self, name: &VolumeName, archive: impl Read + Send) -> Result<()> {
-        let dir = self.dir_of(name);
-        let _lock = self.lock_unused(name)?;
-        let is_new = !data_dir(&dir).exists();
-        self.ready(name, &VolumeSource::default())?;
-        // A new volume gets its files at once, so that a crash cannot leave it with half of them.
-        let target = if is_new { dir.join("incoming") } else { data_dir(&dir) };
-        crate::layout::create_public_dir(&target)?;
-        let import = || {
-            let data = File::open(&target)?;
-            archive::unpack(archive, &data, Fidelity::Exact)?;
-            rustix::fs::syncfs(&data)?;
-            if is_new {
-                fs::rename(&target, data_dir(&dir))?;
-            }
-            // The files are the user's now, and a fill that was cut short must not go over them.
-            absent_is_none(fs::remove_file(dir.join(FILLING)))?;
-            File::open(&dir)?.sync_all()
-        };
-        let imported = import().doing_with(|| format!("import into volume {name}"));
-        imported.and(options::unmount(&data_dir(&dir)))
     }
 
     /// Makes the volume ready for a task, and keeps it so until `release`. Returns where it is.
