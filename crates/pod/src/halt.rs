@@ -22,7 +22,7 @@ use crate::{
     hooks::Point,
     layout,
     ledger::{End, Ledger, Occasion, Record, Service, Stage, Task},
-    lock, now, part,
+    lock, mounts, now, part,
     pods::{is_a_managers, wanted},
 };
 
@@ -212,6 +212,13 @@ impl Pods {
         let Some(parent) = home.parent().filter(|it| it.exists()).map(Path::to_owned) else {
             return Ok(());
         };
-        blocking(move || Folder::open(&parent)?.remove(pod.manifest.id.as_str())).await
+        blocking(move || {
+            if home.exists() && !matches!(mounts::are_within(&home), Ok(false)) {
+                tracing::warn!("{} stays: a file system may be mounted in it", home.display());
+                return Ok(());
+            }
+            Folder::open(&parent)?.remove(pod.manifest.id.as_str())
+        })
+        .await
     }
 }

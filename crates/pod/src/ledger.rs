@@ -4,7 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    fs, io, mem,
+    fs, mem,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
@@ -302,10 +302,5 @@ fn names(dir: &Path) -> Vec<String> {
 }
 
 fn remove(path: PathBuf) -> Result {
-    match fs::remove_file(&path) {
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-            Err(PodError::File { action: "remove", path, cause })
-        }
-        _ => Ok(()),
-    }
+    Ok(stored::remove(&path)?)
 }

@@ -19,6 +19,7 @@ mod launch;
 mod layout;
 mod ledger;
 mod logs;
+mod mounts;
 mod part;
 mod pods;
 mod services;

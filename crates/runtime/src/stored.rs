@@ -39,6 +39,11 @@ pub fn write(path: &Path, value: &impl Serialize) -> Result<(), RecordError> {
     replace().map_err(|cause| RecordError { action: "write", path: path.to_owned(), cause })
 }
 
+pub fn remove(path: &Path) -> Result<(), RecordError> {
+    let failure = |cause| RecordError { action: "remove", path: path.to_owned(), cause };
+    muster_disk::remove(path).map_err(failure)
+}
+
 fn checksum(body: &[u8]) -> [u8; 4] {
     crc32fast::hash(body).to_le_bytes()
 }
