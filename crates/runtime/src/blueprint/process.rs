@@ -21,6 +21,8 @@ pub(crate) struct Process {
     pub env: BTreeMap<String, String>,
     pub user: Option<String>,
     pub groups: Vec<String>,
+    /// Its accounts are the node's, and not an image's.
+    pub is_on_host: bool,
     pub working_dir: String,
     pub ulimits: BTreeMap<UlimitName, Ulimit>,
     pub oom_score_adj: Option<i32>,
@@ -82,6 +84,7 @@ impl Process {
             env,
             user: first_set(&spec.user, image.map(|image| &image.user)),
             groups: spec.groups.clone(),
+            is_on_host: hostname.is_none(),
             working_dir: format!("/{}", working_dir.trim_start_matches('/')),
             ulimits: spec.ulimits.clone(),
             oom_score_adj: spec.oom_score_adj,

@@ -33,7 +33,7 @@ pub(super) fn set_oom_score(process: &Process) -> Result<()> {
 }
 
 pub(super) fn execute(process: &Process) -> Result<Infallible> {
-    let identity = Identity::look_up(process.user.as_deref(), &process.groups)?;
+    let identity = Identity::of(process)?;
     let (program, args) = process.args.split_first().ok_or(RuntimeError::NoCommand)?;
     let mut command = Command::new(program);
     command.args(args).env_clear().env("HOME", &identity.home).envs(&process.env);

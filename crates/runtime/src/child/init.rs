@@ -29,7 +29,7 @@ pub(super) fn fork_command(
 ) -> Result<Pid> {
     let _ = rustix::thread::set_name(c"init");
     let process = &blueprint.process;
-    let identity = Identity::look_up(process.user.as_deref(), &process.groups)?;
+    let identity = Identity::of(process)?;
     // Under the host's process namespace, orphans would go to the host's init.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
     sys::restore_all_signals();

@@ -4,7 +4,10 @@
 
 use std::{fs::File, io::Read, os::unix::fs::OpenOptionsExt};
 
-use crate::error::{Result, RuntimeError};
+use crate::{
+    blueprint::Process,
+    error::{Result, RuntimeError},
+};
 
 /// Room for some hundred thousand users.
 const DATABASE_BYTES_MAX: u64 = 16 << 20;
@@ -18,18 +21,22 @@ pub(super) struct Identity {
     pub home: String,
 }
 
-/// The user and group ids that a plain process gets for `user`, if that has an account: a bare
-/// number would get root's group. Blocks.
+/// The user and group ids that a plain process gets for `user`, if that has an account. Blocks.
 pub fn look_up_user(user: &str) -> Option<(u32, u32)> {
     find(&read_database("/etc/passwd"), user)?;
-    Identity::look_up(Some(user), &[]).ok().map(|identity| (identity.uid, identity.gid))
+    Identity::look_up(user, &[], true).ok().map(|identity| (identity.uid, identity.gid))
 }
 
 impl Identity {
-    pub fn look_up(user: Option<&str>, groups: &[String]) -> Result<Self> {
+    pub fn of(process: &Process) -> Result<Self> {
+        Self::look_up(process.user.as_deref().unwrap_or("0"), &process.groups, process.is_on_host)
+    }
+
+    fn look_up(user: &str, groups: &[String], is_on_host: bool) -> Result<Self> {
         Self::resolve(
-            user.unwrap_or("0"),
+            user,
             groups,
+            is_on_host,
             &read_database("/etc/passwd"),
             &read_database("/etc/group"),
         )
@@ -38,6 +45,7 @@ impl Identity {
     fn resolve(
         user: &str,
         further_groups: &[String],
+        is_on_host: bool,
         passwd: &str,
         group_file: &str,
     ) -> Result<Self> {
@@ -57,7 +65,9 @@ impl Identity {
 
         let uid =
             number(field(2).unwrap_or(user)).ok_or_else(|| unknown("user", user, "/etc/passwd"))?;
-        let gid = group.map_or(Ok(field(3).and_then(number).unwrap_or(0)), group_id)?;
+        // Docker gives a number with no account root's group, which on the host opens root's files.
+        let stray_gid = if is_on_host { uid } else { 0 };
+        let gid = group.map_or(Ok(field(3).and_then(number).unwrap_or(stray_gid)), group_id)?;
         let mut groups = further_groups
             .iter()
             .map(|name| group_id(name))
@@ -122,6 +132,7 @@ mod tests {
         Identity::resolve(
             user,
             &groups.iter().map(|name| name.to_string()).collect::<Vec<_>>(),
+            false,
             PASSWD,
             GROUP,
         )
@@ -144,6 +155,12 @@ mod tests {
                 "{user}"
             );
         }
+    }
+
+    #[test]
+    fn on_the_host_a_number_with_no_account_is_not_in_roots_group() {
+        let groups = |user| Identity::resolve(user, &[], true, PASSWD, GROUP).unwrap().groups;
+        assert_eq!(["77", "77:0", "1000"].map(groups), [vec![77], vec![0], vec![29, 100]]);
     }
 
     #[test]
