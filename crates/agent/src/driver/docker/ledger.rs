@@ -83,8 +83,14 @@ pub struct Task {
     entry: Mutex<Entry>,
     /// Held by whoever makes, starts or deletes its containers.
     pub turn: tokio::sync::Mutex<()>,
-    /// False once its file is deleted.
-    is_kept: tokio::sync::Mutex<bool>,
+    file: tokio::sync::Mutex<File>,
+}
+
+enum File {
+    Current,
+    /// The last write failed.
+    Behind,
+    Deleted,
 }
 
 impl Task {
@@ -93,15 +99,19 @@ impl Task {
     }
 
     pub async fn write(&self, change: impl FnOnce(&mut Entry)) -> Outcome {
-        let is_kept = self.is_kept.lock().await;
+        let mut file = self.file.lock().await;
         let (before, mut entry) = (self.entry(), self.entry());
         change(&mut entry);
-        if entry == before || !*is_kept {
-            return Ok(());
+        match *file {
+            File::Deleted => return Ok(()),
+            File::Current if entry == before => return Ok(()),
+            File::Current | File::Behind => *file = File::Behind,
         }
         *lock(&self.entry) = entry.clone();
         let path = self.path.clone();
-        blocking(move || record::write(&path, &entry).map_err(text)).await
+        blocking(move || record::write(&path, &entry).map_err(text)).await?;
+        *file = File::Current;
+        Ok(())
     }
 
     /// As `write`, for what a full disk must not hold up.
@@ -139,8 +149,8 @@ impl Ledger {
 
     pub fn ensure(&self, id: TaskId) -> Arc<Task> {
         let new = || {
-            let (path, is_kept) = (self.dir.join(id.to_string()), true.into());
-            Arc::new(Task { id, path, entry: Mutex::default(), turn: ().into(), is_kept })
+            let (path, file) = (self.dir.join(id.to_string()), File::Current.into());
+            Arc::new(Task { id, path, entry: Mutex::default(), turn: ().into(), file })
         };
         lock(&self.tasks).entry(id).or_insert_with(new).clone()
     }
@@ -159,9 +169,26 @@ impl Ledger {
     }
 
     pub async fn forget(&self, task: &Task) {
-        *task.is_kept.lock().await = false;
+        *task.file.lock().await = File::Deleted;
         lock(&self.tasks).remove(&task.id);
         // One that stays is found by the next agent.
         _ = tokio::fs::remove_file(&task.path).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_change_that_could_not_be_written_is_written_when_it_is_made_again() {
+        let (dir, id) = (tempfile::tempdir().unwrap(), TaskId::from_bits(1));
+        let task = Ledger::load(dir.path()).unwrap().ensure(id);
+        let change = |entry: &mut Entry| entry.socket = "/a".into();
+        fs::write(dir.path().join("docker"), "in the way").unwrap();
+        assert!(task.write(change).await.is_err());
+        fs::remove_file(dir.path().join("docker")).unwrap();
+        task.write(change).await.unwrap();
+        assert_eq!(Ledger::load(dir.path()).unwrap().socket(), Some("/a".into()));
     }
 }
