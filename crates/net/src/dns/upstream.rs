@@ -56,6 +56,10 @@ impl Namespaces {
         } else {
             forward.servers.iter().map(|&(ip, near)| (SocketAddr::new(ip, PORT), near)).collect()
         };
+        if forward.servers.is_empty() && node_servers.is_empty() {
+            // As the C library does.
+            servers.push((SocketAddr::new(Ipv4Addr::LOCALHOST.into(), PORT), false));
+        }
         servers.truncate(SERVERS_MAX);
         let share = WAIT_MAX / servers.len().max(1) as u32;
         for (server, near) in servers {
