@@ -126,8 +126,10 @@ async fn steer(node: Backend, name: String, action: RolloutAction) -> Answer<Out
     let service = node.read().await?.find_service(&name)?.id;
     let mut outcome = execute(&node, Command::Rollout { service, action }).await?;
     // Going back is a failure to whoever waited for the update, and not to whoever asked for it.
-    if matches!(action, RolloutAction::Undo { .. } | RolloutAction::Abort) {
-        let state = node.read().await?;
+    if matches!(action, RolloutAction::Undo { .. } | RolloutAction::Abort)
+        // It is done whatever becomes of this read, and a plain `undo` must not be repeated.
+        && let Ok(state) = node.read().await
+    {
         let failure = state.rollout(service).and_then(|rollout| rollout.failure.as_ref());
         if let Some(undone) = failure.filter(|it| it.cause == FailureCause::Undone) {
             outcome.at = outcome.at.max(undone.at + Span::from_nanos(1));

@@ -116,11 +116,13 @@ impl Pass<'_> {
 
     /// A revision is gone back to with the present number of replicas, since scaling makes none.
     fn undo(&mut self, service: &Service, to: Option<RevisionNumber>) -> Result<Action, Refusal> {
+        if to == Some(service.revision) {
+            return Ok(Action::Unchanged);
+        }
         let previous = service.previous.clone().filter(|it| to.is_none_or(|to| to == it.revision));
         let target = match (previous, to) {
             (Some(previous), _) => previous,
             (None, None) => return Err(obstructed(service, Obstacle::NoPrevious)),
-            (None, Some(to)) if to == service.revision => return Ok(Action::Unchanged),
             (None, Some(to)) => {
                 let kept = self.state.revision(service.id, to);
                 let kept = kept.ok_or_else(|| obstructed(service, Obstacle::NoRevision(to)))?;

@@ -254,3 +254,15 @@ fn dependents_follow_a_promotion_and_not_a_canary() {
         assert_eq!(followers(&cluster), revisions);
     }
 }
+
+#[test]
+fn going_to_the_current_revision_does_not_take_back_a_change_in_place() {
+    let mut cluster = Cluster::new(3);
+    cluster.up(web("ok", 2, json!({})));
+    let service = cluster.id("web");
+    let mut spec = Box::new((*cluster.state.service(service).unwrap().spec).clone());
+    spec.labels.insert("a".into(), "b".into());
+    cluster.command(Command::Respecify { service, spec, logins: Default::default() }).unwrap();
+    assert_eq!(steer(&mut cluster, to(1)), Action::Unchanged);
+    assert_eq!(cluster.state.service(service).unwrap().spec.labels["a"], "b");
+}
