@@ -48,8 +48,8 @@ pub fn describe(
     );
     let is_placed = record.listen.or(record.advertise).is_some();
     let given_ip = settings.overlay_addr.or(record.overlay_addr);
-    let kept_port = record.overlay_port.filter(|_| settings.overlay_port == OVERLAY_PORT_DEFAULT);
-    let overlay_port = kept_port.unwrap_or(settings.overlay_port);
+    let overlay_port =
+        settings.overlay_port.or(record.overlay_port).unwrap_or(OVERLAY_PORT_DEFAULT);
     let overlay_ip = given_ip.or(advertised.map(|address| address.ip()));
     let key = muster_net::public_key(&settings.data_dir.join("run"));
     let overlay = (overlay_ip.filter(|_| is_placed || given_ip.is_some()))

@@ -22,7 +22,7 @@ use std::{
 
 use muster_agent::housekeeping::DiskLimits;
 use muster_manager::Etcd;
-use muster_model::{Labels, name::NodeName, overlay::OVERLAY_PORT_DEFAULT, time::Span};
+use muster_model::{Labels, name::NodeName, time::Span};
 use muster_pod::{PodSettings, TrustSettings, artifact::ArtifactSettings};
 
 use self::variables::Environment;
@@ -48,7 +48,7 @@ pub struct Settings {
     pub listen: Option<SocketAddr>,
     pub advertise: Option<SocketAddr>,
     pub overlay_addr: Option<IpAddr>,
-    pub overlay_port: u16,
+    pub overlay_port: Option<u16>,
     pub userspace_wireguard: bool,
     pub join: Vec<SocketAddr>,
     /// As it was given. A node that resumes ignores it, so it is read only when it is needed.
@@ -89,8 +89,8 @@ impl ServeArgs {
                 format!("--overlay-addr needs an address that can be reached, not {vague}");
             return Err(Failure::Usage(advice));
         }
-        let overlay_port = all.overlay_port.unwrap_or(OVERLAY_PORT_DEFAULT);
-        if !(1..u16::MAX).contains(&overlay_port) {
+        let overlay_port = all.overlay_port;
+        if overlay_port.is_some_and(|port| !(1..u16::MAX).contains(&port)) {
             let advice = "--overlay-port must be from 1 to 65534, as the next one up is used too";
             return Err(Failure::Usage(advice.to_owned()));
         }
