@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use axum::{Json, body::Body, extract::State};
-use muster_agent::housekeeping::Need;
+use muster_agent::housekeeping::{Need, named_images};
 use muster_image::{ImageStore, ImageSummary};
 use muster_model::{
     image::{Digest, ImageRef},
     name::NodeName,
     service::Revision,
-    spec::{ImageSpec, MountSource},
+    spec::ImageSpec,
 };
 
 use super::{Answer, Backend, done};
@@ -110,14 +110,7 @@ fn named_by<'a>(
     revisions: impl Iterator<Item = &'a Revision>,
     images: &ImageStore,
 ) -> BTreeSet<Digest> {
-    let specs = revisions.flat_map(|revision| {
-        let task = &revision.spec.task;
-        let mounted = task.mounts.iter().filter_map(|mount| match &mount.source {
-            MountSource::Image { reference, .. } => Some(ImageSpec::from(reference.clone())),
-            _ => None,
-        });
-        mounted.chain(task.image.clone())
-    });
+    let specs = revisions.flat_map(|revision| named_images(&revision.spec.task));
     let digests = |spec: ImageSpec| [images.held(&spec).map(|image| image.id.clone()), spec.pinned];
     specs.flat_map(digests).flatten().collect()
 }

@@ -125,7 +125,7 @@ fn find(signers: &Signers, typed: &str) -> Result<KeyId, Error> {
         [id] => Ok(id.clone()),
         [] => Err(ErrorCode::NotFound
             .because(format!("no trusted key has the id {typed:?}; `muster trust ls` lists them"))),
-        _ => Err(ErrorCode::Invalid
+        _ => Err(ErrorCode::Ambiguous
             .because(format!("{typed:?} starts the id of more than one key; give more of it"))),
     }
 }

@@ -4,8 +4,9 @@ use axum::Json;
 use muster_model::{reason::Reason, refusal::ObjectKind, state::State};
 use muster_plan::explain::{self, Cause, Explanation, Finding};
 
-use super::{Answer, Looking, now, plan::aside};
+use super::{Answer, Looking, now};
 use crate::{
+    crowd::in_turn,
     extract::Name,
     lookup::{Found, find},
     translate::{self, same},
@@ -16,7 +17,7 @@ pub async fn why(looking: Looking, Name(name): Name) -> Answer<view::Explanation
     let state = looking.state().await?;
     // What keeps a task off a node may be another stack's.
     let whole = looking.node.whole(state.clone())?;
-    let answer = aside(move || {
+    let answer = in_turn(move || {
         let found = match find(&state, &[ObjectKind::Service, ObjectKind::Task], &name)? {
             Found::Task(task) => {
                 explain::of_task(&whole, whole.task(task.id).map_or(task, |it| it), now())
@@ -28,7 +29,7 @@ pub async fn why(looking: Looking, Name(name): Name) -> Answer<view::Explanation
         };
         Ok(Json(explanation(&state, found)))
     });
-    answer.await
+    answer.await?
 }
 
 fn explanation(state: &State, found: Explanation) -> view::Explanation {
