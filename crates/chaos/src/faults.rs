@@ -43,6 +43,8 @@ impl<'a> Nemesis<'a> {
         let spares_majority = round.spares_majority(leader);
         if may_harm_store || spares_majority {
             self.site.wait_until_whole();
+            // Every node has got over these, so they explain no later exit.
+            self.damaged.clear();
         }
         self.watch.journal.note(format!("{leader} leads"));
         for &(victim, fault) in &round.faults {

@@ -9,8 +9,8 @@ use crate::processes::Process;
 use crate::site::WORKERS;
 use crate::workload::{EXCLUSIVE, PRIVATE, SEATS_PER_NODE, STEADY, STICKY, WEB};
 
-/// The live task of a slot, its successor, and the ended ones that are kept.
-const TASKS_PER_SLOT_MAX: usize = 6;
+/// The ended tasks that a slot may keep.
+const TASKS_PER_SLOT_MAX: usize = 5;
 
 #[derive(Default)]
 pub struct Judge {
@@ -88,8 +88,11 @@ impl Judge {
         }
         let live = || tasks().filter(|it| it.state < State::Orphaned);
         let wanted = live().filter(|it| it.desired_state == "running");
-        for rivals in crowds(wanted, 2, |it| Some(it.place())) {
-            broken.push(format!("I4: one slot is to run {rivals:?}"));
+        for rivals in crowds(wanted, 1, |it| Some(it.place())) {
+            let starts_first = rivals[0].service == WEB;
+            if rivals.len() > 2 || !starts_first {
+                broken.push(format!("I4: one slot is to run {rivals:?}"));
+            }
         }
         // A successor that has not started may count on what the task before it holds.
         let started = live().filter(|it| it.state >= State::Starting);
@@ -128,7 +131,7 @@ mod tests {
 
     fn task(id: &str, state: State) -> Task {
         let (id, desired_state) = (id.into(), "running".into());
-        Task { id, state, desired_state, slot: Some(1), ..Task::default() }
+        Task { id, state, desired_state, service: WEB.into(), slot: Some(1), ..Task::default() }
     }
 
     #[track_caller]
@@ -161,12 +164,14 @@ mod tests {
     fn each_planted_fault_in_a_listing_is_caught() {
         let running = |id| task(id, State::Running);
         let on = |node: &str| Task { node: Some(node.into()), ..running("a") };
+        let sticky = |id| Task { service: STICKY.into(), ..running(id) };
         let addressed = |id| Task { addresses: vec!["10.0.0.2/24".into()], ..running(id) };
         let ended = |count| (0..count).map(|id| task(&format!("{id}"), State::Ended)).collect();
         for (invariant, before, after) in [
             ("I3", vec![task("a", State::Ended)], vec![running("a")]),
             ("I3", vec![on("w1")], vec![on("w2")]),
             ("I4", vec![running("a"), running("b")], ["a", "b", "c"].map(running).into()),
+            ("I4", vec![sticky("a")], vec![sticky("a"), sticky("b")]),
             ("I5", vec![addressed("a")], vec![addressed("a"), addressed("b")]),
             ("I14", ended(TASKS_PER_SLOT_MAX), ended(TASKS_PER_SLOT_MAX + 1)),
         ] {
