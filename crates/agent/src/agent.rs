@@ -121,6 +121,8 @@ impl Agent {
         let gatekeeper = Arc::new(spawn_blocking(move || Gatekeeper::open(trust)).await??);
         let images_dir = data_dir.join("images");
         let images = spawn_blocking(move || ImageStore::open(images_dir, registries)).await??;
+        let tasks_home = data_dir.clone();
+        images.spare(move || muster_runtime::mounted_layers(&tasks_home));
         let config = RuntimeConfig { data_dir: data_dir.clone(), docker_socket };
         let runtime = spawn_blocking(move || Runtime::open(config)).await??;
         let config = net_config(&runtime, userspace_wireguard);

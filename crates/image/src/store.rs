@@ -5,9 +5,9 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
+    fs, io,
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::SystemTime,
 };
@@ -109,6 +109,12 @@ impl ImageStore {
         let catalog = Mutex::new(files.read(&layers)?);
         let (pulls, files) = (Pulls::default(), Mutex::new(files));
         Ok(Self(Arc::new(Shared { layers, registries, pulls, catalog, files })))
+    }
+
+    /// Has every removal spare the layers that `mounted` lists at the time. Tasks outlive the
+    /// process, so one may run on an image that the catalog has lost. Only the first call counts.
+    pub fn spare(&self, mounted: impl Fn() -> io::Result<Vec<PathBuf>> + Send + Sync + 'static) {
+        let _ = self.0.layers.mounted.set(Box::new(mounted));
     }
 
     /// What the tag points to now. Each mirror and the registry is asked once, briefly.

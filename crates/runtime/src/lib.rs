@@ -30,7 +30,7 @@ mod usage;
 mod volume;
 
 pub use crate::{
-    blueprint::command_line,
+    blueprint::{command_line, mounted_layers},
     checkup::{check_cgroups, check_kernel},
     child::look_up_user,
     console::{Console, ConsoleEnd},

@@ -1,7 +1,8 @@
 //! Keeps unpacked layers, each in `layers/<chain id>/fs`.
 //!
 //! Invariant: a directory in `layers/` is whole, verified and on disk. It is built in
-//! `tmp/` and renamed in, and renamed out again before it is deleted.
+//! `tmp/` and renamed in, and renamed out again before it is deleted. The exception is
+//! `<chain id>.N`, a damaged one that has been replaced and that a task may still have mounted.
 
 mod attributes;
 mod stack;
@@ -14,7 +15,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -54,11 +55,15 @@ impl LayerId {
 /// Keeps a layer from being swept while it exists. Whoever fetches the layer locks it.
 pub type Claim = Arc<tokio::sync::Mutex<()>>;
 
+/// Lists the lower directories that tasks have.
+type Mounted = Box<dyn Fn() -> io::Result<Vec<PathBuf>> + Send + Sync>;
+
 pub struct Layers {
     dir: PathBuf,
     empty: PathBuf,
     pub tmp: PathBuf,
     claims: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
+    pub mounted: OnceLock<Mounted>,
     /// How many have been taken out.
     swept: AtomicU64,
 }
@@ -73,7 +78,8 @@ impl Layers {
             fs::create_dir_all(path).map_err(on_disk(path))?;
         }
         fs::set_permissions(&empty, Permissions::from_mode(0o755)).map_err(on_disk(&empty))?;
-        Ok(Self { dir, empty, tmp, claims: Mutex::default(), swept: AtomicU64::new(0) })
+        let (claims, mounted) = (Mutex::default(), OnceLock::new());
+        Ok(Self { dir, empty, tmp, claims, mounted, swept: AtomicU64::new(0) })
     }
 
     fn home(&self, layer: &LayerId) -> PathBuf {
@@ -136,9 +142,9 @@ impl Layers {
             match fs::rename(staging.path(), &home) {
                 // A load ran beside a pull, and the other one finished first.
                 Err(_) if recorded_size(&home).is_some() => {}
-                // It is damaged. A task may still run on it, so its files stay until the next start.
+                // It is damaged. A task may still run on it, so its files are left to a sweep.
                 Err(_) if home.exists() => {
-                    fs::rename(&home, self.new_bin())?;
+                    fs::rename(&home, place_beside(&home))?;
                     fs::rename(staging.path(), &home)?;
                 }
                 result => result?,
@@ -153,16 +159,21 @@ impl Layers {
         self.tmp.join(format!("swept-{}", self.swept.fetch_add(1, Ordering::Relaxed)))
     }
 
-    /// Takes out each layer that is neither `used` nor claimed.
+    /// Takes out each layer that is neither `used`, claimed nor mounted.
     pub fn sweep<'a>(&self, used: impl Iterator<Item = &'a LayerId>) -> Result<Swept, ImageError> {
         let used: BTreeSet<PathBuf> = used.map(|layer| self.home(layer)).collect();
         let sweep = || -> io::Result<Swept> {
             let mut swept = Swept { bins: Vec::new(), bytes: 0 };
-            for entry in fs::read_dir(&self.dir)?.collect::<io::Result<Vec<_>>>()? {
+            let entries = fs::read_dir(&self.dir)?.collect::<io::Result<Vec<_>>>()?;
+            let mounted = self.mounted.get().map(|list| list()).transpose()?;
+            let mounted = BTreeSet::from_iter(mounted.unwrap_or_default());
+            for entry in entries {
                 let home = entry.path();
+                // A task knows a replaced layer by the path that it had.
+                let is_mounted = mounted.contains(&home.with_extension("").join("fs"));
                 let claims = lock(&self.claims);
                 let claimed = claims.get(&home).is_some_and(|claim| claim.strong_count() > 0);
-                if !claimed && !used.contains(&home) {
+                if !claimed && !is_mounted && !used.contains(&home) {
                     swept.bytes += recorded_size(&home).unwrap_or(0);
                     let bin = self.new_bin();
                     fs::rename(&home, &bin)?;
@@ -187,6 +198,14 @@ impl Swept {
         self.bins.iter().try_for_each(|bin| fs::remove_dir_all(bin).map_err(on_disk(bin)))?;
         Ok(self.bytes)
     }
+}
+
+fn place_beside(home: &Path) -> PathBuf {
+    let mut number = 1_u32;
+    while home.with_extension(number.to_string()).exists() {
+        number += 1;
+    }
+    home.with_extension(number.to_string())
 }
 
 fn recorded_size(home: &Path) -> Option<u64> {

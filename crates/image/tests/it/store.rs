@@ -106,6 +106,36 @@ async fn a_layer_with_a_damaged_record_is_fetched_again() {
     assert_eq!(contents(&node.pull(&name).await.unwrap()), ["a"]);
 }
 
+#[tokio::test]
+async fn mounted_layers_outlast_the_loss_of_their_images_records() {
+    for lost in ["catalog", "configuration", "size"] {
+        let (mock, node) = (Mock::start(), Node::new());
+        let name = mock.push("1", &[layer("a")]);
+        let image = node.pull(&name).await.unwrap();
+        let inode = image.layers[0].metadata().unwrap().ino();
+        let record = match lost {
+            "catalog" => node.dir.path().join("catalog.json"),
+            "configuration" => node.dir.path().join("configs").join(image.id.hex()),
+            _ => image.layers[0].with_file_name("size"),
+        };
+        fs::remove_file(record).unwrap();
+        let restart_and_prune = |node: Node| {
+            let (node, layers) = (node.restart(), image.layers.clone());
+            node.store.spare(move || Ok(layers.clone()));
+            node.store.prune(&BTreeSet::new()).unwrap();
+            let mut homes = node.entries("layers").into_iter();
+            assert!(homes.any(|it| it.join("fs").metadata().unwrap().ino() == inode), "{lost}");
+            node
+        };
+        let node = restart_and_prune(node);
+        // This replaces a damaged layer.
+        assert_eq!(contents(&node.pull(&name).await.unwrap()), ["a"]);
+        let node = restart_and_prune(node).restart();
+        node.store.prune(&BTreeSet::new()).unwrap();
+        node.assert_empty();
+    }
+}
+
 #[test]
 fn a_newer_catalog_is_refused() {
     let dir = tempfile::tempdir().unwrap();

@@ -12,8 +12,8 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    path::PathBuf,
+    fs, io,
+    path::{Path, PathBuf},
 };
 
 use muster_model::{
@@ -36,7 +36,7 @@ use crate::{
     error::{Doing, Result, RuntimeError},
     host::KernelVersion,
     launch::Launch,
-    layout::{Layout, TaskPaths},
+    layout::{Layout, TaskPaths, absent_is_none},
     logs::LogSettings,
 };
 
@@ -77,10 +77,27 @@ pub(crate) struct Container {
     pub refuses_links: bool,
 }
 
+/// The lower directories of every task between its preparation and its release. Blocks.
+pub fn mounted_layers(data_dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let (layout, mut all) = (Layout::new(data_dir.to_owned()), Vec::new());
+    for id in layout.task_ids()? {
+        let Some(bytes) = absent_is_none(fs::read(layout.task(id).blueprint()))? else { continue };
+        // Nothing has been mounted from one that is half written.
+        let Ok(Blueprint { container, mounts, .. }) = codec::decode(&bytes) else { continue };
+        all.extend(container.into_iter().flat_map(|container| container.layers));
+        for mount in mounts {
+            if let Source::Layers { layers, .. } = mount.source {
+                all.extend(layers);
+            }
+        }
+    }
+    Ok(all)
+}
+
 /// What the node adds to a launch.
 pub(crate) struct Surroundings<'a> {
     pub layout: &'a Layout,
-    pub docker_socket: &'a std::path::Path,
+    pub docker_socket: &'a Path,
     pub capabilities: CapabilitySet,
     pub kernel: KernelVersion,
     pub devices: Vec<DeviceNode>,
