@@ -18,6 +18,9 @@ use crate::layout::absent_is_none;
 /// Far more than a record of escapes with its attributes; a longer line is damage.
 const LINE_BYTES_MAX: u64 = 1 << 20;
 
+/// One call goes through about this much, so that a search of a long log lets other readers in.
+pub(super) const TURN_BYTES: u64 = 1 << 20;
+
 type Lines = BufReader<Box<dyn Read + Send>>;
 
 pub(crate) struct LogReader {
@@ -36,6 +39,18 @@ pub(crate) struct LogReader {
     /// faster than it is read would keep its reader for ever.
     last_number: u64,
     left: u64,
+    /// Until the start of the tail is found.
+    search: Option<TailSearch>,
+}
+
+/// Counts the lines of each file, from the newest back.
+struct TailSearch {
+    /// Oldest first. The last is being counted, in `lines` and `count`.
+    numbers: Vec<u64>,
+    lines: Option<Lines>,
+    count: u64,
+    /// The lines that the files after it did not have.
+    wanted: u64,
 }
 
 impl LogReader {
@@ -51,19 +66,39 @@ impl LogReader {
             skip: 0,
             last_number: if query.follow { u64::MAX } else { numbers.last().copied().unwrap_or(0) },
             left: query.tail.filter(|_| !query.follow).unwrap_or(u64::MAX),
+            search: query.tail.map(|wanted| TailSearch { numbers, lines: None, count: 0, wanted }),
         };
-        let Some(mut wanted) = query.tail else { return Ok(reader) };
-        for number in numbers.into_iter().rev() {
-            let count = count_lines(&reader.dir, number)?;
-            if count >= wanted {
-                reader.lines = open(&reader.dir, number)?;
-                reader.number = number;
-                reader.skip = if reader.lines.is_some() { count - wanted } else { 0 };
+        reader.search_on()?;
+        Ok(reader)
+    }
+
+    fn search_on(&mut self) -> io::Result<()> {
+        let Some(mut search) = self.search.take() else { return Ok(()) };
+        let mut room = TURN_BYTES;
+        while let Some(&number) = search.numbers.last() {
+            if search.lines.is_none() {
+                search.lines = open(&self.dir, number)?;
+            }
+            if let Some(lines) = &mut search.lines {
+                let mut part = lines.take(room);
+                search.count += count_lines(&mut part)?;
+                room = part.limit();
+            }
+            if room == 0 {
+                self.search = Some(search);
                 break;
             }
-            wanted -= count;
+            if search.count >= search.wanted {
+                self.lines = open(&self.dir, number)?;
+                self.number = number;
+                self.skip = if self.lines.is_some() { search.count - search.wanted } else { 0 };
+                break;
+            }
+            search.wanted -= search.count;
+            (search.lines, search.count) = (None, 0);
+            search.numbers.pop();
         }
-        Ok(reader)
+        Ok(())
     }
 
     /// Follows on from a [`place`](Self::place), or from the next file if that one is gone.
@@ -86,10 +121,20 @@ impl LogReader {
         Ok(self.next_line()?.then(|| std::mem::take(&mut self.line)))
     }
 
-    /// Up to `count_max` further records. None means that there are no more for now.
-    pub fn read(&mut self, count_max: usize) -> io::Result<Vec<LogRecord>> {
-        let mut records = Vec::new();
-        while records.len() < count_max && self.left > 0 && self.next_line()? {
+    /// Up to `count_max` further records, or none if the turn went on passing over others.
+    /// `None` means that there are no more for now.
+    pub fn read(&mut self, count_max: usize) -> io::Result<Option<Vec<LogRecord>>> {
+        if self.search.is_some() {
+            self.search_on()?;
+            return Ok(Some(Vec::new()));
+        }
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while records.len() < count_max
+            && bytes < TURN_BYTES
+            && self.left > 0
+            && self.next_line()?
+        {
+            bytes += self.line.len() as u64;
             if self.skip > 0 {
                 self.skip -= 1;
             } else if let Ok(record) = serde_json::from_slice::<LogRecord>(&self.line) {
@@ -100,7 +145,7 @@ impl LogReader {
             }
             self.line.clear();
         }
-        Ok(records)
+        Ok((bytes > 0).then_some(records))
     }
 
     /// Whether `self.line` now holds a whole line.
@@ -142,8 +187,7 @@ fn open(dir: &Path, number: u64) -> io::Result<Option<Lines>> {
     Ok(source.map(BufReader::new))
 }
 
-fn count_lines(dir: &Path, number: u64) -> io::Result<u64> {
-    let Some(mut lines) = open(dir, number)? else { return Ok(0) };
+fn count_lines(lines: &mut impl BufRead) -> io::Result<u64> {
     let mut count = 0;
     loop {
         let chunk = lines.fill_buf()?;

@@ -36,28 +36,48 @@ async fn feed(
     sender: &mpsc::Sender<io::Result<LogRecord>>,
 ) -> io::Result<()> {
     let dir = paths.kept.clone();
-    let mut reader = in_turn(move || LogReader::open(dir, query)).await?;
-    while !sender.is_closed() {
+    let mut reader = in_turn(sender, move || LogReader::open(dir, query)).await?;
+    loop {
         // Looked at before reading, so that the last lines are not missed.
         let may_grow = query.follow && paths.live.exists() && record::read_ended(&paths).is_none();
         let records;
         (reader, records) =
-            in_turn(move || reader.read(BATCH).map(|records| (reader, records))).await?;
-        match records.is_empty() {
-            true if may_grow => tokio::time::sleep(FOLLOW_INTERVAL).await,
-            true => break,
-            false => {}
-        }
-        for record in records {
-            let _ = sender.send(Ok(record)).await;
+            in_turn(sender, move || reader.read(BATCH).map(|records| (reader, records))).await?;
+        match records {
+            Some(records) => {
+                for record in records {
+                    let _ = sender.send(Ok(record)).await;
+                }
+            }
+            None if may_grow => tokio::time::sleep(FOLLOW_INTERVAL).await,
+            None => return Ok(()),
         }
     }
-    Ok(())
 }
 
+/// Fails without reading once the receiver has gone.
 async fn in_turn<T: Send + 'static>(
+    sender: &mpsc::Sender<io::Result<LogRecord>>,
     read: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let _turn = READING.acquire().await.map_err(io::Error::other)?;
+    let _turn = tokio::select! {
+        biased;
+        () = sender.closed() => return Err(io::ErrorKind::BrokenPipe.into()),
+        turn = READING.acquire() => turn.map_err(io::Error::other)?,
+    };
     spawn_blocking(read).await?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reader_that_has_left_gets_no_turn() {
+        let (sender, receiver) = mpsc::channel(1);
+        in_turn(&sender, || Ok(())).await.unwrap();
+        drop(receiver);
+        let refusal = in_turn(&sender, || Ok(())).await.unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::BrokenPipe);
+    }
 }

@@ -6,7 +6,11 @@ use muster_model::{
     time::Timestamp,
 };
 
-use super::{reader::LogReader, writer::RECORD_BYTES_MAX, *};
+use super::{
+    reader::{LogReader, TURN_BYTES},
+    writer::RECORD_BYTES_MAX,
+    *,
+};
 
 fn settings(options: &[(&str, &str)]) -> Result<LogSettings> {
     let mut spec = TaskSpec::default();
@@ -32,12 +36,8 @@ fn write(writer: &mut LogWriter, numbers: std::ops::Range<i64>) {
 }
 
 fn read(reader: &mut LogReader) -> Vec<i64> {
-    reader
-        .read(usize::MAX)
-        .unwrap()
-        .iter()
-        .map(|record| record.log.trim().parse().unwrap())
-        .collect()
+    let turns = std::iter::from_fn(|| reader.read(usize::MAX).unwrap());
+    turns.flatten().map(|record| record.log.trim().parse().unwrap()).collect()
 }
 
 fn open(dir: &Path, query: LogQuery) -> LogReader {
@@ -104,6 +104,24 @@ fn a_reader_that_does_not_follow_ends_although_the_task_writes_on() {
     assert_eq!(read(&mut tail), [3, 4]);
     let whole = read(&mut whole);
     assert!(whole.starts_with(&[0, 1, 2, 3, 4]) && whole.len() < 30, "{whole:?}");
+}
+
+#[test]
+fn the_search_of_a_long_log_takes_many_turns() {
+    let dir = tempfile::tempdir().unwrap();
+    write(&mut writer(dir.path(), &[]), 0..50_000);
+    write(&mut writer(dir.path(), &[]), 50_000..50_001);
+    let turns = plain_path(dir.path(), 1).metadata().unwrap().len() / TURN_BYTES;
+    assert!(turns >= 2);
+    let since = Some(Timestamp::from_unix_nanos(49_998));
+    // A tail counts the lines, beginning as it opens, and then passes over them.
+    for (tail, since, empty_turns) in [(None, since, turns), (Some(3), None, 2 * turns)] {
+        let mut reader = open(dir.path(), LogQuery { follow: false, tail, since });
+        for _ in 0..empty_turns {
+            assert_eq!(reader.read(usize::MAX).unwrap(), Some(Vec::new()));
+        }
+        assert_eq!(read(&mut reader), [49_998, 49_999, 50_000]);
+    }
 }
 
 #[test]
