@@ -7,8 +7,9 @@
 //! never taken for one that has not started. Only the shim writes it, so a daemon
 //! that dies before there is a shim leaves a task that is still to be started.
 
-use std::{fs, path::PathBuf, time::SystemTime};
+use std::{fs, io, path::PathBuf, time::SystemTime};
 
+use muster_disk::Syntax;
 use muster_model::{task::Exit, time::Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -85,19 +86,44 @@ pub(crate) fn was_attempted(paths: &TaskPaths) -> bool {
 
 /// A failure is not reported: the task then reads as lost.
 pub(crate) fn write_ended(paths: &TaskPaths, record: &Ended) {
-    let Ok(json) = serde_json::to_vec(record) else { return };
+    let Ok(json) = serde_json::to_string(record) else { return };
+    let json = Syntax::Json.stamp(&json);
     for path in ended(paths) {
         let _ = fs::write(path, &json);
     }
 }
 
+/// A damaged copy counts as absent.
 pub(crate) fn read_ended(paths: &TaskPaths) -> Option<Ended> {
-    ended(paths).into_iter().find_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok())
+    let parse = |json: &[u8]| -> io::Result<Ended> {
+        Syntax::Json.check(json)?;
+        Ok(serde_json::from_slice(json)?)
+    };
+    ended(paths).into_iter().find_map(|path| {
+        // An empty one is being written, or found no room.
+        let json = fs::read(&path).ok().filter(|json| !json.is_empty())?;
+        parse(&json)
+            .inspect_err(|cause| tracing::warn!("{} is damaged: {cause}", path.display()))
+            .ok()
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_damaged_end_never_gives_another_exit_code() {
+        let [kept, live] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let paths = TaskPaths { kept: kept.path().into(), live: live.path().into() };
+        let failed = Ended { exit: Some(Exit::Code(1)), ..Ended::lost() };
+        write_ended(&paths, &failed);
+        for (path, left) in ended(&paths).into_iter().zip([Some(failed), None]) {
+            let json = fs::read_to_string(&path).unwrap();
+            fs::write(path, json.replace(r#""code":1"#, r#""code":0"#)).unwrap();
+            assert_eq!(read_ended(&paths), left);
+        }
+    }
 
     #[test]
     fn a_task_is_attempted_only_once_a_shim_has_begun_or_failed() {

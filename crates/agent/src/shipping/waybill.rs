@@ -12,6 +12,7 @@ use std::{
     time::SystemTime,
 };
 
+use muster_disk::Syntax;
 use muster_docker::show;
 use muster_formats::template::{self, LogSource, TemplateError};
 use muster_model::{
@@ -93,22 +94,33 @@ pub struct Desk(pub PathBuf);
 impl Desk {
     pub fn file(&self, waybill: &Waybill) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-        fs::write(self.0.join(WAYBILL), serde_json::to_vec(waybill)?)
+        fs::write(self.0.join(WAYBILL), Syntax::Json.stamp(&serde_json::to_string(waybill)?))
     }
 
     pub fn waybill(&self) -> io::Result<Waybill> {
-        Ok(serde_json::from_slice(&fs::read(self.0.join(WAYBILL))?)?)
+        let path = self.0.join(WAYBILL);
+        let read = || -> io::Result<Waybill> {
+            let json = fs::read(&path)?;
+            Syntax::Json.check(&json)?;
+            Ok(serde_json::from_slice(&json)?)
+        };
+        read().map_err(|cause| io::Error::new(cause.kind(), format!("{}: {cause}", path.display())))
     }
 
     /// Without a sound record, the start: a line sent twice does less harm than one lost.
     pub fn position(&self) -> LogPosition {
-        let bytes = fs::read(self.0.join(POSITION)).unwrap_or_default();
+        let path = self.0.join(POSITION);
+        let bytes = fs::read(&path).unwrap_or_default();
         match bytes.as_chunks() {
-            (&[file, offset, next], []) => {
+            (&[file, offset, next, sum], []) if sum == checksum([file, offset, next]) => {
                 let [file, offset, next] = [file, offset, next].map(u64::from_le_bytes);
                 LogPosition { file, offset, next }
             }
-            _ => LogPosition::default(),
+            ([], []) => LogPosition::default(),
+            _ => {
+                tracing::warn!("{} is damaged, so lines are sent again", path.display());
+                LogPosition::default()
+            }
         }
     }
 
@@ -116,7 +128,8 @@ impl Desk {
     pub fn note(&self, LogPosition { file, offset, next }: LogPosition) -> io::Result<()> {
         let path = self.0.join(POSITION);
         let mut record = File::options().write(true).create(true).truncate(false).open(path)?;
-        record.write_all([file, offset, next].map(u64::to_le_bytes).as_flattened())
+        let [file, offset, next] = [file, offset, next].map(u64::to_le_bytes);
+        record.write_all([file, offset, next, checksum([file, offset, next])].as_flattened())
     }
 
     /// Whether a removed task's log files lie here.
@@ -128,5 +141,31 @@ impl Desk {
     /// What is left is found by the next process.
     pub fn clear(&self) {
         let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+fn checksum(numbers: [[u8; 8]; 3]) -> [u8; 8] {
+    u64::from(crc32fast::hash(numbers.as_flattened())).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_keeps_its_form_and_a_damaged_one_is_the_start() {
+        let dir = tempfile::tempdir().unwrap();
+        let (desk, path) = (Desk(dir.path().to_owned()), dir.path().join(POSITION));
+        let position = LogPosition { file: 1, offset: 2, next: 3 };
+        desk.note(position).unwrap();
+        assert_eq!(desk.position(), position);
+        let stored = [1, 2, 3, 0x2bcb8d87].map(u64::to_le_bytes).concat();
+        assert_eq!(fs::read(&path).unwrap(), stored);
+        for byte in 0..stored.len() {
+            let mut damaged = stored.clone();
+            damaged[byte] ^= 1;
+            fs::write(&path, damaged).unwrap();
+            assert_eq!(desk.position(), LogPosition::default(), "byte {byte}");
+        }
     }
 }
