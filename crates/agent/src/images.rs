@@ -24,7 +24,7 @@ pub struct TaskImages {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Ids {
+pub struct Ids {
     main: Option<Digest>,
     mounted: BTreeMap<ImageRef, Digest>,
 }

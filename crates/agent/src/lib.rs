@@ -48,6 +48,9 @@ pub fn list_calls(census: &mut impl muster_wire::Census) {
     census.call::<remote_console::Attach>();
     census.call::<remote_logs::Logs>();
     census.payload::<machine::Memory>("the agent's memory");
+    census.payload::<images::Ids>("a task's images");
+    census.payload::<shipping::Waybill>("a task's waybill");
+    driver::docker::list_payloads(census);
 }
 
 /// A panic in any job ends the worker, so none needs to spread through a lock.

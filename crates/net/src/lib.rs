@@ -41,3 +41,11 @@ pub use self::{
     tunnel::{public_key, tunnel_helper_main},
     wanted::{Wanted, wanted},
 };
+
+/// What a daemon finds of an earlier release's, or writes for a helper that may be of one.
+pub fn list_payloads(census: &mut impl muster_wire::Census) {
+    census.payload::<site::Block>("the router's block");
+    census.payload::<rules::Record>("the rules in force");
+    census.payload::<dns::Zone>("the resolver's zone");
+    tunnel::list_payloads(census);
+}

@@ -50,3 +50,15 @@ pub use crate::{
     usage::{CpuUsage, Flow, MemoryUsage, Meter, Traffic, Usage, usage},
     volume::{VolumeInfo, Volumes, pack as pack_directory},
 };
+
+/// What passes between one release and the next, since tasks run through an upgrade. The spawner
+/// and the helpers for commands are always of the daemon's release.
+pub fn list_payloads(census: &mut impl muster_wire::Census) {
+    census.payload::<blueprint::Blueprint>("a task's blueprint");
+    census.payload::<Ended>("a task's end");
+    census.payload::<cgroup::Subtree>("the cgroups' places");
+    census.payload::<helper::protocol::Greeting>("a shim's greeting");
+    census.payload::<helper::protocol::ShimRequest>("a request to a shim");
+    census.payload::<helper::loan::Terms>("a shim's loan");
+    census.payload::<helper::porter::Handover>("the porter's handover");
+}

@@ -153,6 +153,8 @@ fn every_call_and_stored_field_of_a_release_is_still_there() {
     muster_agent::list_calls(&mut protocol);
     muster_api::list_calls(&mut protocol);
     muster_monitor::list_calls(&mut protocol);
+    muster_runtime::list_payloads(&mut protocol);
+    muster_net::list_payloads(&mut protocol);
     protocol.payload::<muster_wire::Refusal>("a call's refusal");
     protocol.payload::<muster_pki::Identity>("a node's identity");
     assert_still_offered("protocol.txt", &protocol.shapes.lines);

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a task has one driver from its preparation, or its adoption, to its removal.
 
-mod docker;
+pub mod docker;
 mod native;
 mod pod;
 mod systemd;

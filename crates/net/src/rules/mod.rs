@@ -62,7 +62,7 @@ pub(crate) struct Rules {
 
 /// A table is absent when what the kernel holds is not known.
 #[derive(Serialize, Deserialize)]
-struct Record {
+pub(crate) struct Record {
     layout: Layout,
     host: Option<Table>,
     router: Option<Table>,

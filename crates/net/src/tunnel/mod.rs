@@ -133,3 +133,8 @@ impl Tunnel {
         HELPER.ensure_running(dir, &self.net)
     }
 }
+
+pub(crate) fn list_payloads(census: &mut impl muster_wire::Census) {
+    census.payload::<Config>("the tunnel's settings");
+    census.payload::<config::Secret>("the tunnel's key");
+}

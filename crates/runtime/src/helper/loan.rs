@@ -40,7 +40,7 @@ pub(super) enum Loan {
 
 /// Comes with the descriptors: the outputs, then the input if it is open.
 #[derive(Serialize, Deserialize)]
-struct Terms {
+pub(crate) struct Terms {
     outputs: Vec<Stream>,
 }
 

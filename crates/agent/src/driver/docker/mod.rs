@@ -233,3 +233,7 @@ impl TaskDriver for Docker {
 fn now() -> Timestamp {
     SystemTime::now().into()
 }
+
+pub fn list_payloads(census: &mut impl muster_wire::Census) {
+    census.payload::<ledger::Entry>("a task of dockerd's");
+}
