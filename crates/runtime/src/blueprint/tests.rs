@@ -52,6 +52,20 @@ fn draw(change: impl FnOnce(&mut TaskSpec)) -> Result<Blueprint> {
 }
 
 #[test]
+fn a_tasks_layers_count_as_mounted_while_it_has_a_blueprint() {
+    let dir = tempfile::tempdir().unwrap();
+    let paths = Layout::new(dir.path().into()).task(TaskId::from_bits(1));
+    let mut blueprint = draw(|_| {}).unwrap();
+    let source = Source::Layers { layers: vec!["/other".into()], subpath: None };
+    blueprint.mounts.push(Attach { target: "/mnt".into(), read_only: true, source });
+    fs::create_dir_all(&paths.live).unwrap();
+    assert!(mounted_layers(dir.path()).unwrap().is_empty());
+    blueprint.save(&paths).unwrap();
+    let expected = ["/layer", "/node/run/skeleton", "/other"].map(PathBuf::from);
+    assert_eq!(mounted_layers(dir.path()).unwrap(), expected);
+}
+
+#[test]
 fn an_entrypoint_drops_the_images_command_and_a_command_keeps_its_entrypoint() {
     for (entrypoint, command, args) in [
         (None, None, "entry default"),
