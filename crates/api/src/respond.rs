@@ -69,7 +69,7 @@ pub async fn listing<T: Serialize, E: From<Error> + Send + 'static>(
     let body = if json.len() <= document::SMALL_BYTES {
         Bytes::from(json)
     } else {
-        // However large the cluster, a client with nothing else under way gets its list.
+        // However large the cluster, its list fits in the share of a client that is alone.
         let _claim = Claim::of_bytes(json.len().min(document::BYTES_MAX))?;
         Bytes::from_owner(Unread { json, _claim })
     };

@@ -1,6 +1,6 @@
 //! Divides something scarce among those who ask for it, without knowing how many will.
 //!
-//! Invariant: nobody is given more if it would then hold more than was free. One alone gets half,
+//! Invariant: nobody is given more if it would then hold more than is left. One alone gets half,
 //! and those who keep asking end up with equal parts and leave as much again for a newcomer.
 
 use std::{
@@ -45,7 +45,7 @@ impl<K: Ord + Copy> Share<K> {
         let Some(more @ 1..) = amount.checked_sub(self.amount) else { return true };
         let mut ledger = self.of.ledger();
         let held = ledger.held.get(&self.holder).unwrap_or(&0).saturating_add(more);
-        if held > ledger.free {
+        if held > ledger.free.saturating_sub(more) {
             return false;
         }
         ledger.held.insert(self.holder, held);
@@ -105,7 +105,16 @@ mod tests {
     fn a_share_that_cannot_grow_keeps_what_it_has() {
         let shares = Shares::new(100);
         let mut share = shares.take(0, 40).unwrap();
-        assert!(!share.grow_to(61) && !share.grow_to(usize::MAX) && share.grow_to(10));
-        assert!(shares.take(1, 61).is_none() && shares.take(1, 60).is_some());
+        assert!(!share.grow_to(51) && !share.grow_to(usize::MAX) && share.grow_to(10));
+        assert!(shares.take(1, 31).is_none() && shares.take(1, 30).is_some());
+    }
+
+    #[test]
+    fn a_few_large_shares_leave_room_for_small_ones() {
+        let shares = Shares::new(256);
+        assert!(shares.take(0, 129).is_none());
+        let held = [0, 0, 1, 2].map(|holder| shares.take(holder, 64));
+        assert_eq!(held.each_ref().map(Option::is_some), [true, true, true, false]);
+        assert!(shares.take(3, 32).is_some());
     }
 }
