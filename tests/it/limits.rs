@@ -37,6 +37,7 @@ const ROWS: &[&str] = &[
     "api/document PATIENCE",
     "api/server HEAD_BYTES_MAX",
     "api/server HEAD_PATIENCE api/access/listener HANDSHAKE_PATIENCE",
+    "api/stall STALL_MAX",
     "api/archive STALL_MAX",
     "api/routes/attach LINE_BYTES_MAX",
     "api/routes/logs TASKS_MAX",

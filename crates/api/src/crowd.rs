@@ -65,6 +65,8 @@ pub struct Seat {
     crowd: Arc<Crowd>,
     client: Client,
     _place: Share<Client>,
+    /// Each claim for an answer on this connection has a clone.
+    unread: Arc<()>,
 }
 
 /// One request, until its route answers.
@@ -92,7 +94,14 @@ impl Crowd {
     }
 
     pub fn admit(self: &Arc<Self>, client: Client) -> Option<Entry> {
-        let seat = |_place| Entry::Seated(Arc::new(Seat { crowd: self.clone(), client, _place }));
+        let seat = |_place| {
+            Entry::Seated(Arc::new(Seat {
+                crowd: self.clone(),
+                client,
+                _place,
+                unread: Arc::default(),
+            }))
+        };
         let refusal = || self.refusals.take(client, 1).map(Entry::Refused);
         self.seats.take(client, 1).map(seat).or_else(refusal)
     }
@@ -102,6 +111,12 @@ impl Seat {
     /// Has all that `route` claims count against this client.
     pub fn visit<F: Future>(self: Arc<Self>, route: F) -> impl Future<Output = F::Output> {
         VISIT.scope(Visit { seat: self, kept: Cell::new(None) }, route)
+    }
+
+    /// A test of whether an answer that counts against the client has yet to be read.
+    pub fn has_unread(&self) -> impl Fn() -> bool + Send + Unpin + use<> {
+        let unread = Arc::downgrade(&self.unread);
+        move || unread.strong_count() > 1
     }
 
     async fn turn(&self) -> Option<[OwnedSemaphorePermit; 2]> {
@@ -124,11 +139,18 @@ impl Seat {
 pub struct Claim {
     share: Option<Share<Client>>,
     what: &'static str,
+    _unread: Option<Arc<()>>,
 }
 
 impl Claim {
     pub fn of_bytes(amount: usize) -> Result<Self, Error> {
         Self::new(|crowd| &crowd.bytes, amount, "large requests and answers under way")
+    }
+
+    /// While it is held, the connection ends if the client stops reading.
+    pub fn of_answer(bytes: usize) -> Result<Self, Error> {
+        let _unread = VISIT.try_with(|visit| visit.seat.unread.clone()).ok();
+        Ok(Self { _unread, ..Self::of_bytes(bytes)? })
     }
 
     pub fn to_follow(objects: usize) -> Result<Self, Error> {
@@ -145,7 +167,7 @@ impl Claim {
         what: &'static str,
     ) -> Result<Self, Error> {
         let share = VISIT.try_with(|it| shares(&it.seat.crowd).take(it.seat.client, 0));
-        let mut claim = Self { share: share.ok().flatten(), what };
+        let mut claim = Self { share: share.ok().flatten(), what, _unread: None };
         claim.grow_to(amount).map(|()| claim)
     }
 
@@ -223,14 +245,18 @@ mod tests {
     #[tokio::test]
     async fn a_large_answer_counts_until_it_has_been_read() {
         let list = || crate::listing(usize::MAX, || Ok::<_, Error>("x".repeat(70_000)));
+        let seat = seat(&Crowd::new(100), 1);
+        let has_unread = seat.has_unread();
         let requests = async {
             let _nearly_all = Claim::of_bytes(HELD_BYTES_MAX / 2 - 100_000).unwrap();
             let unread = list().await.unwrap();
             assert_eq!(list().await.unwrap_err().code, ErrorCode::Unavailable);
+            assert!(has_unread());
             drop(unread);
+            assert!(!has_unread());
             list().await.unwrap();
         };
-        seat(&Crowd::new(100), 1).visit(requests).await;
+        seat.visit(requests).await;
     }
 
     #[test]

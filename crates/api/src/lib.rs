@@ -29,6 +29,7 @@ mod respond;
 mod routes;
 mod server;
 mod spread;
+mod stall;
 mod translate;
 mod transport;
 pub mod view;

@@ -70,7 +70,7 @@ pub async fn listing<T: Serialize, E: From<Error> + Send + 'static>(
         Bytes::from(json)
     } else {
         // However large the cluster, its list fits in the share of a client that is alone.
-        let _claim = Claim::of_bytes(json.len().min(document::BYTES_MAX))?;
+        let _claim = Claim::of_answer(json.len().min(document::BYTES_MAX))?;
         Bytes::from_owner(Unread { json, _claim })
     };
     let media = header::HeaderValue::from_static("application/json");

@@ -29,6 +29,7 @@ use tokio::{
 use crate::{
     access::refuse,
     crowd::{Client, Crowd, Entry, no_room},
+    stall::Impatient,
 };
 
 /// Of one socket, so that its clients cannot use up the node's descriptors.
@@ -102,6 +103,7 @@ pub async fn converse(
 ) {
     match entry {
         Entry::Seated(seat) => {
+            let stream = Impatient::new(stream, seat.has_unread());
             let service = service_fn(move |request| seat.clone().visit(service.call(request)));
             speak(stream, service, closed).await;
         }
