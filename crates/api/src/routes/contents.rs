@@ -2,7 +2,7 @@
 //!
 //! Invariant: a secret's value comes in here and never goes out.
 
-use axum::Json;
+use axum::{Json, response::Response};
 use muster_model::{
     command::Command,
     content::{ContentKind, ContentSpec},
@@ -11,12 +11,18 @@ use muster_model::{
 use super::{Answer, Backend, Looking, execute, parse};
 use crate::{
     extract::{Document, Name},
-    translate, view,
+    respond::listing,
+    translate,
+    view::{self, Error},
 };
 
-pub async fn list(looking: Looking, kind: ContentKind) -> Answer<Vec<view::Content>> {
+pub async fn list(looking: Looking, kind: ContentKind) -> Result<Response, Error> {
     let state = looking.state().await?;
-    Ok(Json(state.contents(kind).map(|content| translate::content(&state, content)).collect()))
+    let rows = state.contents(kind).count();
+    listing(rows, move || {
+        Ok(Vec::from_iter(state.contents(kind).map(|content| translate::content(&state, content))))
+    })
+    .await
 }
 
 pub async fn inspect(

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, response::Response};
 use muster_model::{
     command::Command,
     name::NetworkName,
@@ -12,13 +12,19 @@ use muster_model::{
 use super::{Answer, Backend, Looking, execute, parse};
 use crate::{
     extract::{Document, Name},
+    respond::listing,
     translate,
     view::{self, Error, ErrorCode},
 };
 
-pub async fn list(looking: Looking) -> Answer<Vec<view::Network>> {
+pub async fn list(looking: Looking) -> Result<Response, Error> {
     let state = looking.state().await?;
-    Ok(Json(state.networks().map(|network| translate::network(&state, network)).collect()))
+    // A row looks at all that is on its network.
+    let rows = state.networks().count() + state.task_count();
+    listing(rows, move || {
+        Ok(Vec::from_iter(state.networks().map(|network| translate::network(&state, network))))
+    })
+    .await
 }
 
 pub async fn inspect(looking: Looking, Name(name): Name) -> Answer<view::Network> {

@@ -52,12 +52,16 @@ pub fn routes() -> Vec<Route<Backend>> {
     ]
 }
 
-async fn list(looking: Looking, Query(filter): Query<view::PodFilter>) -> Answer<Vec<view::Pod>> {
+async fn list(looking: Looking, Query(filter): Query<view::PodFilter>) -> Result<Response, Error> {
     let state = looking.state().await?;
     check_names(&state, &filter)?;
-    let is_there = |service| filter.node.is_none() || !rows(&state, service, &filter).is_empty();
-    let pods = chosen(&state, &filter).filter(|(service, _)| is_there(*service));
-    Ok(Json(pods.map(|(service, pod)| summary(&state, service, pod)).collect()))
+    respond::listing(state.service_count() + state.task_count(), move || {
+        let is_there =
+            |service| filter.node.is_none() || !rows(&state, service, &filter).is_empty();
+        let pods = chosen(&state, &filter).filter(|(service, _)| is_there(*service));
+        Ok(Vec::from_iter(pods.map(|(service, pod)| summary(&state, service, pod))))
+    })
+    .await
 }
 
 async fn inspect(looking: Looking, Name(name): Name) -> Answer<view::PodDetail> {
@@ -79,10 +83,11 @@ async fn label(
 async fn status(
     looking: Looking,
     Query(filter): Query<view::PodFilter>,
-) -> Answer<Vec<view::PodStatus>> {
+) -> Result<Response, Error> {
     let state = looking.state().await?;
     check_names(&state, &filter)?;
-    Ok(Json(statuses(&state, &filter)))
+    let rows = state.service_count() + state.task_count();
+    respond::listing(rows, move || Ok(statuses(&state, &filter))).await
 }
 
 async fn watch(

@@ -1,10 +1,10 @@
 //! Evening out tasks over the nodes.
 
-use axum::{Json, extract::State};
+use axum::{extract::State, response::Response};
 use muster_model::{command::Command, placement::RebalanceEnd};
 
 use super::{Answer, Backend, Looking, execute};
-use crate::{extract::Document, view};
+use crate::{extract::Document, respond::listing, view};
 
 pub async fn begin(
     State(node): State<Backend>,
@@ -26,20 +26,23 @@ pub async fn begin(
     execute(&node, Command::Rebalance(services)).await
 }
 
-pub async fn list(looking: Looking) -> Answer<Vec<view::Rebalance>> {
+pub async fn list(looking: Looking) -> Result<Response, view::Error> {
     let state = looking.state().await?;
-    let rows = state.services().filter_map(|service| {
-        let rebalance = state.rebalance(service.id)?;
-        Some(view::Rebalance {
-            service: service.spec.name.to_string(),
-            state: match rebalance.end {
-                None => view::RebalanceState::Moving,
-                Some(RebalanceEnd::Even) => view::RebalanceState::Completed,
-                Some(RebalanceEnd::Failed { .. }) => view::RebalanceState::Failed,
-            },
-            moved: rebalance.moved,
-            started: rebalance.started,
-        })
-    });
-    Ok(Json(rows.collect()))
+    listing(state.service_count(), move || {
+        let rows = state.services().filter_map(|service| {
+            let rebalance = state.rebalance(service.id)?;
+            Some(view::Rebalance {
+                service: service.spec.name.to_string(),
+                state: match rebalance.end {
+                    None => view::RebalanceState::Moving,
+                    Some(RebalanceEnd::Even) => view::RebalanceState::Completed,
+                    Some(RebalanceEnd::Failed { .. }) => view::RebalanceState::Failed,
+                },
+                moved: rebalance.moved,
+                started: rebalance.started,
+            })
+        });
+        Ok(Vec::from_iter(rows))
+    })
+    .await
 }

@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use axum::{
-    Json,
-    extract::State,
-    response::{IntoResponse, Response},
-};
+use axum::{extract::State, response::Response};
 use muster_model::{
     command::Command,
     id::ServiceId,
@@ -44,7 +40,8 @@ pub async fn tasks(
             None => own::tasks(&worker, &known, None),
         };
         let shown = tasks.into_iter().filter(|(task, _)| filter.all || !task.has_ended());
-        return Ok(Json(Vec::from_iter(shown.map(|(_, row)| row))).into_response());
+        let rows = Vec::from_iter(shown.map(|(_, row)| row));
+        return listing(rows.len(), move || Ok(rows)).await;
     }
     let state = looking.state().await?;
     listing(state.task_count(), move || select_tasks(&state, filter)).await

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use axum::{Json, extract};
+use axum::{Json, extract, response::Response};
 use muster_model::{command::Command, service::Service, spec::Mode, state::State, unit::UnitFile};
 
 use super::{Answer, Backend, Looking, execute};
@@ -12,6 +12,7 @@ use crate::{
     extract::{Document, Name},
     lookup::not_found,
     openapi::Route,
+    respond::listing,
     view::{self, Error, Outcome},
 };
 
@@ -32,9 +33,12 @@ pub fn routes() -> Vec<Route<Backend>> {
     ]
 }
 
-async fn list(looking: Looking) -> Answer<Vec<view::Unit>> {
+async fn list(looking: Looking) -> Result<Response, Error> {
     let state = looking.state().await?;
-    Ok(Json(units(&state).map(|(service, file)| row(&state, service, file)).collect()))
+    listing(state.service_count() + state.task_count(), move || {
+        Ok(Vec::from_iter(units(&state).map(|(service, file)| row(&state, service, file))))
+    })
+    .await
 }
 
 async fn inspect(looking: Looking, Name(name): Name) -> Answer<view::UnitDetail> {

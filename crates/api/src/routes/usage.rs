@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, response::Response};
 use futures_util::{StreamExt, stream};
 use muster_agent::{Agent, HISTORY_STEP, Load, Sample, remote_history, remote_loads};
 use muster_model::{
@@ -20,6 +20,7 @@ use super::{
 use crate::{
     extract::Query,
     lookup::{Found, find},
+    respond::listing,
     view::{self, ErrorCode},
 };
 
@@ -33,7 +34,7 @@ const SMALL_CLUSTER: usize = 100;
 pub async fn now(
     State((node, agent)): State<(Backend, Agent)>,
     Query(filter): Query<view::UsageFilter>,
-) -> Answer<view::Usage> {
+) -> Result<Response, view::Error> {
     let kinds = [ObjectKind::Service, ObjectKind::Stack, ObjectKind::Task];
     let running = Running::find(&node, &kinds, filter.of.as_deref()).await?;
     let Running { mut tasks, mut elsewhere } = running;
@@ -64,7 +65,7 @@ pub async fn now(
             usage.tasks.push(row);
         }
     }
-    Ok(Json(usage))
+    listing(usage.tasks.len(), move || Ok(usage)).await
 }
 
 pub async fn history(

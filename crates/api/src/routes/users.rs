@@ -2,7 +2,7 @@
 //!
 //! Invariant: a token leaves in one answer, and only its digest goes to the leader.
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, response::Response};
 use muster_model::{
     access::{User, UserRole, UserSpec},
     command::Command,
@@ -21,6 +21,7 @@ use crate::{
     extract::{Document, Name, Query},
     lookup::not_found,
     openapi::Route,
+    respond::listing,
     translate::same,
     view::{self, Error, ErrorCode},
 };
@@ -52,10 +53,15 @@ async fn whoami(State(node): State<Backend>) -> Json<view::User> {
     })
 }
 
-async fn list(looking: Looking) -> Answer<Vec<view::User>> {
-    let mut users: Vec<_> = looking.state().await?.users().map(|user| shown(user)).collect();
-    users.sort_by(|one, other| one.name.cmp(&other.name));
-    Ok(Json(users))
+async fn list(looking: Looking) -> Result<Response, Error> {
+    let state = looking.state().await?;
+    let rows = state.users().len();
+    listing(rows, move || {
+        let mut users: Vec<_> = state.users().map(|user| shown(user)).collect();
+        users.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(users)
+    })
+    .await
 }
 
 async fn add(
@@ -103,23 +109,27 @@ async fn remove(State(node): State<Backend>, names: Name) -> Answer<view::Outcom
 async fn audit(
     looking: Looking,
     Query(filter): Query<view::AuditFilter>,
-) -> Answer<Vec<view::AuditEntry>> {
+) -> Result<Response, Error> {
     let state = looking.state().await?;
-    let newest = state.audit().rev().take_while(|it| Some(it.number) > filter.after);
-    let entries = newest.map(|entry| view::AuditEntry {
-        number: entry.number,
-        time: entry.at,
-        user: entry.actor.to_string(),
-        action: entry.action.clone(),
-        effects: entry.effects.clone(),
-    });
-    let is_wanted = |it: &view::AuditEntry| {
-        filter.user.as_ref().is_none_or(|user| user.eq_ignore_ascii_case(&it.user))
-    };
-    let mut entries: Vec<_> =
-        entries.filter(is_wanted).take(filter.tail.unwrap_or(usize::MAX)).collect();
-    entries.reverse();
-    Ok(Json(entries))
+    let rows = state.audit().count();
+    listing(rows, move || {
+        let newest = state.audit().rev().take_while(|it| Some(it.number) > filter.after);
+        let entries = newest.map(|entry| view::AuditEntry {
+            number: entry.number,
+            time: entry.at,
+            user: entry.actor.to_string(),
+            action: entry.action.clone(),
+            effects: entry.effects.clone(),
+        });
+        let is_wanted = |it: &view::AuditEntry| {
+            filter.user.as_ref().is_none_or(|user| user.eq_ignore_ascii_case(&it.user))
+        };
+        let mut entries: Vec<_> =
+            entries.filter(is_wanted).take(filter.tail.unwrap_or(usize::MAX)).collect();
+        entries.reverse();
+        Ok(entries)
+    })
+    .await
 }
 
 fn shown(user: &User) -> view::User {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use axum::{Json, body::Body, extract::State, response::Response};
+use axum::{body::Body, extract::State, response::Response};
 use muster_agent::Agent;
 use muster_model::name::VolumeName;
 use muster_runtime::Volumes;
@@ -11,13 +11,16 @@ use super::{Answer, done, parse};
 use crate::{
     archive::{Upload, blocking, download},
     extract::Name,
-    lookup, translate,
+    lookup,
+    respond::listing,
+    translate,
     view::{self, Action, Error, ErrorCode},
 };
 
-pub async fn list(State(agent): State<Agent>) -> Answer<Vec<view::Volume>> {
+pub async fn list(State(agent): State<Agent>) -> Result<Response, Error> {
     let volumes = blocking(move || Ok(agent.volumes().list()?)).await?;
-    Ok(Json(volumes.into_iter().map(translate::volume).collect()))
+    listing(volumes.len(), move || Ok(Vec::from_iter(volumes.into_iter().map(translate::volume))))
+        .await
 }
 
 pub async fn remove(State(agent): State<Agent>, Name(name): Name) -> Answer<view::Outcome> {

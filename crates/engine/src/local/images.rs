@@ -33,7 +33,7 @@ pub async fn list(
     State(engine): State<Engine>,
     Extension(version): Extension<ApiVersion>,
     query: Query,
-) -> Result<Json<Value>, Error> {
+) -> Result<Response, Error> {
     let (store, filters) = (&engine.node.images, query.filters(&FILTERS)?);
     let dangling = filters.flag("dangling")?;
     let globs = filters.values("reference").iter().map(String::as_str);
@@ -44,41 +44,46 @@ pub async fn list(
     let until = filters.values("until").iter().map(|text| moment(text));
     let until = until.collect::<Result<Vec<_>, _>>()?;
     let containers = container::list(&engine, false).await.unwrap_or_default();
-    let in_use = containers.iter().filter_map(|it| Some(&it.origin.as_ref()?.image.as_ref()?.id));
+    let (store, images) = (store.clone(), store.list());
+    muster_api::listing(images.len(), move || {
+        let in_use =
+            containers.iter().filter_map(|it| Some(&it.origin.as_ref()?.image.as_ref()?.id));
 
-    let row = |mut image: ImageSummary| {
-        let labels = labels(store, &image.id);
-        let passes = dangling.is_none_or(|dangling| dangling == image.names.is_empty())
-            && filters.labels("label", &labels)
-            && before.as_ref().is_none_or(|other| image.created < other.created)
-            && until.iter().all(|until| image.created.is_none_or(|created| created < *until))
-            && since.as_ref().is_none_or(|other| image.created > other.created);
-        if !globs.is_empty() {
-            let forms = |name: &ImageName| [name.to_string(), repository(name)];
-            image.names.retain(|name| {
-                forms(name).iter().any(|form| globs.iter().any(|glob| glob.is_match(form)))
-            });
-        }
-        (passes && (globs.is_empty() || !image.names.is_empty())).then(|| {
-            let (mut tags, mut digests) = (json!(image.names), json!(repo_digests(&image)));
-            if image.names.is_empty() && version < ApiVersion::new(1, 43) {
-                (tags, digests) = (json!(["<none>:<none>"]), json!(["<none>@<none>"]));
+        let row = |mut image: ImageSummary| {
+            let labels = labels(&store, &image.id);
+            let passes = dangling.is_none_or(|dangling| dangling == image.names.is_empty())
+                && filters.labels("label", &labels)
+                && before.as_ref().is_none_or(|other| image.created < other.created)
+                && until.iter().all(|until| image.created.is_none_or(|created| created < *until))
+                && since.as_ref().is_none_or(|other| image.created > other.created);
+            if !globs.is_empty() {
+                let forms = |name: &ImageName| [name.to_string(), repository(name)];
+                image.names.retain(|name| {
+                    forms(name).iter().any(|form| globs.iter().any(|glob| glob.is_match(form)))
+                });
             }
-            json!({
-                "Id": image.id,
-                "ParentId": "",
-                "RepoTags": tags,
-                "RepoDigests": digests,
-                "Created": image.created.map_or(0, unix_seconds),
-                "Size": image.size.0,
-                "VirtualSize": image.size.0,
-                "SharedSize": -1,
-                "Labels": labels,
-                "Containers": in_use.clone().filter(|id| **id == image.id).count(),
+            (passes && (globs.is_empty() || !image.names.is_empty())).then(|| {
+                let (mut tags, mut digests) = (json!(image.names), json!(repo_digests(&image)));
+                if image.names.is_empty() && version < ApiVersion::new(1, 43) {
+                    (tags, digests) = (json!(["<none>:<none>"]), json!(["<none>@<none>"]));
+                }
+                json!({
+                    "Id": image.id,
+                    "ParentId": "",
+                    "RepoTags": tags,
+                    "RepoDigests": digests,
+                    "Created": image.created.map_or(0, unix_seconds),
+                    "Size": image.size.0,
+                    "VirtualSize": image.size.0,
+                    "SharedSize": -1,
+                    "Labels": labels,
+                    "Containers": in_use.clone().filter(|id| **id == image.id).count(),
+                })
             })
-        })
-    };
-    Ok(Json(store.list().into_iter().filter_map(row).collect()))
+        };
+        Ok(Vec::from_iter(images.into_iter().filter_map(row)))
+    })
+    .await
 }
 
 /// A name may hold slashes, so this is given all that follows `/images/`.

@@ -2,13 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use axum::{Json, extract::State};
+use axum::{extract::State, response::Response};
 use muster_docker::show::container_id;
 use muster_model::{
     image::{ImageName, ImageRef},
     spec::{MountSource, Protocol},
 };
-use serde_json::Value;
 
 use super::{
     container::{self, Container, Origin, Phase},
@@ -37,7 +36,7 @@ const STATUSES: [&str; 7] =
     ["created", "restarting", "running", "removing", "paused", "exited", "dead"];
 const HEALTHS: [&str; 4] = ["starting", "healthy", "unhealthy", "none"];
 
-pub async fn list(State(engine): State<Engine>, query: Query) -> Result<Json<Value>, Error> {
+pub async fn list(State(engine): State<Engine>, query: Query) -> Result<Response, Error> {
     let filters = query.filters(&FILTERS)?;
     let limit = query.get("limit").map(str::parse::<i64>).transpose();
     let limit = limit.map_err(|cause| Error::invalid(format!("invalid limit: {cause}")))?;
@@ -46,10 +45,15 @@ pub async fn list(State(engine): State<Engine>, query: Query) -> Result<Json<Val
     let is_relative = ["before", "since"].iter().any(|key| !filters.values(key).is_empty());
 
     let containers = container::list(&engine, all || is_relative).await?;
-    let chosen = select(&containers, &filters)?.into_iter();
-    let chosen = chosen.filter(|container| all || container.phase() == Phase::Running);
-    let now = now();
-    Ok(Json(chosen.take(limit.unwrap_or(usize::MAX)).map(|it| describe::row(it, now)).collect()))
+    muster_api::listing(containers.len(), move || {
+        let chosen = select(&containers, &filters)?.into_iter();
+        let chosen = chosen.filter(|container| all || container.phase() == Phase::Running);
+        let now = now();
+        Ok(Vec::from_iter(
+            chosen.take(limit.unwrap_or(usize::MAX)).map(|it| describe::row(it, now)),
+        ))
+    })
+    .await
 }
 
 /// `containers` are newest first.

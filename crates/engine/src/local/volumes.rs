@@ -1,6 +1,6 @@
 //! `docker volume ls` and `inspect`, on this node's named volumes.
 
-use axum::{Json, extract::State};
+use axum::{Json, extract::State, response::Response};
 use muster_runtime::VolumeInfo;
 use serde_json::{Value, json};
 
@@ -12,17 +12,20 @@ use crate::{
 
 const FILTERS: [&str; 4] = ["dangling", "driver", "label", "name"];
 
-pub async fn list(State(engine): State<Engine>, query: Query) -> Result<Json<Value>, Error> {
+pub async fn list(State(engine): State<Engine>, query: Query) -> Result<Response, Error> {
     let filters = query.filters(&FILTERS)?;
     let volumes = all(engine).await?;
-    let (name, dangling) = (filters.pattern("name")?, filters.flag("dangling")?);
-    let chosen = volumes.iter().filter(|volume| {
-        name(volume.name.as_str())
-            && filters.is("driver", &volume.driver)
-            && filters.labels("label", &volume.labels)
-            && dangling.is_none_or(|dangling| dangling == (volume.tasks == 0))
-    });
-    Ok(Json(json!({"Volumes": chosen.map(describe).collect::<Value>(), "Warnings": null})))
+    muster_api::listing(volumes.len(), move || {
+        let (name, dangling) = (filters.pattern("name")?, filters.flag("dangling")?);
+        let chosen = volumes.iter().filter(|volume| {
+            name(volume.name.as_str())
+                && filters.is("driver", &volume.driver)
+                && filters.labels("label", &volume.labels)
+                && dangling.is_none_or(|dangling| dangling == (volume.tasks == 0))
+        });
+        Ok(json!({"Volumes": chosen.map(describe).collect::<Value>(), "Warnings": null}))
+    })
+    .await
 }
 
 pub async fn inspect(State(engine): State<Engine>, Name(name): Name) -> Result<Json<Value>, Error> {

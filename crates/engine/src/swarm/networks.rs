@@ -87,7 +87,7 @@ async fn list(
     extract::State(engine): extract::State<Engine>,
     Extension(version): Extension<ApiVersion>,
     query: Query,
-) -> Answer<Vec<shapes::Network>> {
+) -> Result<Response, Error> {
     let filters = query.filters(&["dangling", "driver", "id", "label", "name", "scope", "type"])?;
     let dangling = filters.flag("dangling")?;
     if let Some(kind) = filters.values("type").iter().find(|it| *it != "custom" && *it != "builtin")
@@ -95,17 +95,21 @@ async fn list(
         return Err(Error::internal(format!("invalid filter: 'type'='{kind}'")));
     }
     let state = known(&engine).await?;
-    let (named, has_id) = (filters.pattern("name")?, filters.pattern("id")?);
-    let wanted = Listed::all(&state, version).filter(|it| {
-        named(&it.shape.name)
-            && has_id(&it.shape.id)
-            && filters.is("driver", &it.shape.driver)
-            && filters.is("scope", &it.shape.scope)
-            && filters.is("type", if it.is_predefined() { "builtin" } else { "custom" })
-            && filters.labels("label", &it.shape.labels.clone().unwrap_or_default())
-            && dangling.is_none_or(|dangling| dangling == it.is_unused(&state))
-    });
-    Ok(Json(wanted.map(|it| it.shape).collect()))
+    let rows = state.networks().count();
+    muster_api::listing(rows, move || {
+        let (named, has_id) = (filters.pattern("name")?, filters.pattern("id")?);
+        let wanted = Listed::all(&state, version).filter(|it| {
+            named(&it.shape.name)
+                && has_id(&it.shape.id)
+                && filters.is("driver", &it.shape.driver)
+                && filters.is("scope", &it.shape.scope)
+                && filters.is("type", if it.is_predefined() { "builtin" } else { "custom" })
+                && filters.labels("label", &it.shape.labels.clone().unwrap_or_default())
+                && dangling.is_none_or(|dangling| dangling == it.is_unused(&state))
+        });
+        Ok(Vec::from_iter(wanted.map(|it| it.shape)))
+    })
+    .await
 }
 
 async fn inspect(
