@@ -113,10 +113,8 @@ impl Seat {
         VISIT.scope(Visit { seat: self, kept: Cell::new(None) }, route)
     }
 
-    /// A test of whether an answer that counts against the client has yet to be read.
-    pub fn has_unread(&self) -> impl Fn() -> bool + Send + Unpin + use<> {
-        let unread = Arc::downgrade(&self.unread);
-        move || unread.strong_count() > 1
+    pub fn unread(&self) -> Weak<()> {
+        Arc::downgrade(&self.unread)
     }
 
     async fn turn(&self) -> Option<[OwnedSemaphorePermit; 2]> {
@@ -246,14 +244,14 @@ mod tests {
     async fn a_large_answer_counts_until_it_has_been_read() {
         let list = || crate::listing(usize::MAX, || Ok::<_, Error>("x".repeat(70_000)));
         let seat = seat(&Crowd::new(100), 1);
-        let has_unread = seat.has_unread();
+        let holders = seat.unread();
         let requests = async {
             let _nearly_all = Claim::of_bytes(HELD_BYTES_MAX / 2 - 100_000).unwrap();
             let unread = list().await.unwrap();
             assert_eq!(list().await.unwrap_err().code, ErrorCode::Unavailable);
-            assert!(has_unread());
+            assert_eq!(holders.strong_count(), 2);
             drop(unread);
-            assert!(!has_unread());
+            assert_eq!(holders.strong_count(), 1);
             list().await.unwrap();
         };
         seat.visit(requests).await;

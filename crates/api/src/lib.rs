@@ -58,6 +58,7 @@ pub use self::{
     respond::listing,
     routes::images::find as find_image,
     spread::{load as load_images, serve_images},
+    stall::Impatient,
 };
 
 /// Where the native API's paths start.

@@ -103,7 +103,7 @@ pub async fn converse(
 ) {
     match entry {
         Entry::Seated(seat) => {
-            let stream = Impatient::new(stream, seat.has_unread());
+            let stream = Impatient::new(stream, seat.unread());
             let service = service_fn(move |request| seat.clone().visit(service.call(request)));
             speak(stream, service, closed).await;
         }

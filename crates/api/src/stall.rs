@@ -5,6 +5,7 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
+    sync::Weak,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -17,16 +18,21 @@ use tokio::{
 /// As long as a large body has to arrive, which draws on the same share.
 const STALL_MAX: Duration = Duration::from_secs(60);
 
-pub struct Impatient<S, F> {
+/// The stream that an upgraded connection is found to be.
+pub struct Impatient<S> {
     stream: S,
-    is_claimed: F,
+    unread: Weak<()>,
     stall: Option<Pin<Box<Sleep>>>,
 }
 
-impl<S, F: Fn() -> bool> Impatient<S, F> {
-    /// `is_claimed` says whether such an answer is being written.
-    pub fn new(stream: S, is_claimed: F) -> Self {
-        Self { stream, is_claimed, stall: None }
+impl<S> Impatient<S> {
+    /// The connection's seat holds `unread`, and so does each such answer.
+    pub(crate) fn new(stream: S, unread: Weak<()>) -> Self {
+        Self { stream, unread, stall: None }
+    }
+
+    pub fn into_inner(self) -> S {
+        self.stream
     }
 
     fn bound(
@@ -34,7 +40,7 @@ impl<S, F: Fn() -> bool> Impatient<S, F> {
         written: Poll<io::Result<usize>>,
         context: &mut Context<'_>,
     ) -> Poll<io::Result<usize>> {
-        if written.is_ready() || !(self.is_claimed)() {
+        if written.is_ready() || self.unread.strong_count() <= 1 {
             self.stall = None;
             return written;
         }
@@ -43,7 +49,7 @@ impl<S, F: Fn() -> bool> Impatient<S, F> {
     }
 }
 
-impl<S: AsyncRead + Unpin, F: Unpin> AsyncRead for Impatient<S, F> {
+impl<S: AsyncRead + Unpin> AsyncRead for Impatient<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -53,7 +59,7 @@ impl<S: AsyncRead + Unpin, F: Unpin> AsyncRead for Impatient<S, F> {
     }
 }
 
-impl<S: AsyncWrite + Unpin, F: Fn() -> bool + Unpin> AsyncWrite for Impatient<S, F> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Impatient<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -88,6 +94,8 @@ impl<S: AsyncWrite + Unpin, F: Fn() -> bool + Unpin> AsyncWrite for Impatient<S,
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 
     use super::*;
@@ -105,7 +113,9 @@ mod tests {
                     sleep(pause).await;
                 }
             });
-            let mut stream = Impatient::new(near, move || is_claimed);
+            let seat = Arc::new(());
+            let _answer = is_claimed.then(|| seat.clone());
+            let mut stream = Impatient::new(near, Arc::downgrade(&seat));
             let written = stream.write_all(&[0; 10]).await;
             assert_eq!(written.map_err(|error| error.kind()), outcome, "{is_claimed}, {pause:?}");
         }

@@ -9,6 +9,7 @@ use std::{
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use muster_api::Impatient;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite},
     net::UnixStream,
@@ -23,9 +24,9 @@ pub type Reader = Pin<Box<dyn AsyncRead + Send>>;
 pub type Writer = Pin<Box<dyn AsyncWrite + Send>>;
 
 pub async fn take(upgrade: OnUpgrade) -> io::Result<(Reader, Writer)> {
-    match upgrade.await.map_err(io::Error::other)?.downcast::<TokioIo<UnixStream>>() {
+    match upgrade.await.map_err(io::Error::other)?.downcast::<TokioIo<Impatient<UnixStream>>>() {
         Ok(parts) => {
-            let socket = parts.io.into_inner();
+            let socket = parts.io.into_inner().into_inner();
             // PyPI's client loses any output that it receives in one read with the head.
             let head_is_read = async {
                 while has_unread_output(&socket) {
