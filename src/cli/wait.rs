@@ -1,7 +1,8 @@
 //! Waits for a change to take effect.
 //!
 //! Invariant: the node says when a service is done or has failed, the moment that
-//! it is. The only pauses here are between attempts to reach a node that has gone.
+//! it is. The only pauses here are between attempts to reach a node that has gone,
+//! and while another part of a large change has its turn.
 
 use std::{collections::BTreeSet, fmt, ops::Range, time::Duration};
 
@@ -25,6 +26,9 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Each attempt from afar costs a handshake or a login.
 const REMOTE_RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+
+/// For each part of a large change. A client may not follow all the services of one at once.
+const TURN: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
 pub struct Waiting {
@@ -217,7 +221,7 @@ async fn follow(
     /// Their ids have to fit in one URL.
     const AT_ONCE_MAX: usize = 2000;
     let mut absence = Absence::default();
-    for start in (0..awaited.len()).step_by(AT_ONCE_MAX) {
+    for start in (0..awaited.len()).step_by(AT_ONCE_MAX).cycle() {
         let part = start..awaited.len().min(start + AT_ONCE_MAX);
         while let Err(error) =
             watch(client, since, awaited, part.clone(), board, &mut absence).await
@@ -233,7 +237,7 @@ async fn follow(
     Ok(())
 }
 
-/// Follows one connection until the wait for that `part` of the services is over.
+/// Follows one connection until the wait for that `part` of the services is over, or its turn is.
 async fn watch(
     client: &Client,
     since: Timestamp,
@@ -245,10 +249,13 @@ async fn watch(
     let ids: Vec<_> = awaited[part.clone()].iter().map(|it| it.progress.id.as_str()).collect();
     let filter = view::WatchFilter { services: ids.join(","), since: Some(since) };
     let mut answer = client.open(Url::of(&["watch"]).query(&filter)?).await?;
+    let mut turn_ends: Option<Instant> = None;
     loop {
         let progress: view::Progress = tokio::select! {
             line = answer.line() => line?.ok_or(ClientError::Lost)?,
             () = board.refresh(awaited) => continue,
+            () = tokio::time::sleep_until(turn_ends.unwrap_or_else(Instant::now)),
+                if turn_ends.is_some() => return Ok(()),
         };
         absence.end(|text| board.note(text));
         // The node answers in the order asked.
@@ -258,6 +265,9 @@ async fn watch(
         board.show(awaited);
         if is_over(&awaited[part.clone()]) {
             return Ok(());
+        }
+        if part.len() < awaited.len() {
+            turn_ends.get_or_insert_with(|| Instant::now() + TURN);
         }
     }
 }

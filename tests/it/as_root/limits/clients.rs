@@ -139,3 +139,14 @@ fn a_deploy_waits_for_more_services_than_one_url_can_name() {
         .deploy(&format!("x-none: &none {{<<: *idle, scale: 0}}\nservices:\n{services}  z: *idle"));
     assert!(machine.task("app_z").ready);
 }
+
+#[test]
+fn a_large_deploy_ends_at_a_failure_that_its_first_services_wait_for() {
+    let Some(machine) = Machine::start() else { return };
+    let first = "a: {<<: *idle, depends_on: {z: {condition: service_completed_successfully}}}";
+    let between: String = (0..2500).map(|n| format!("  s{n}: *none\n")).collect();
+    let last = "z: {<<: *idle, command: sh -c 'exit 3'}";
+    let stack =
+        format!("x-none: &none {{<<: *idle, scale: 0}}\nservices:\n  {first}\n{between}  {last}");
+    machine.deploy_with(&stack, &[]).exits(1).says(&["app_z failed"]);
+}
