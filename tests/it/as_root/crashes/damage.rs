@@ -23,6 +23,13 @@ fn is_own(path: &Path) -> bool {
     !path.iter().any(|part| ["_data", "fs", "pods"].iter().any(|it| part == *it))
 }
 
+/// What names a file beyond doubt: its path from `muster/` on, or the digest that it is kept under.
+fn name_of(path: &Path) -> &str {
+    let base = path.file_name().unwrap().to_str().unwrap();
+    let is_digest = base.len() == 64 && base.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_digest { base } else { path.to_str().unwrap() }
+}
+
 #[test]
 fn a_node_answers_as_before_or_names_the_damaged_file() {
     if !can_run(PROGRAMS) {
@@ -53,7 +60,7 @@ fn a_node_answers_as_before_or_names_the_damaged_file() {
         }
         tree.lay_out(&var_lib(&host));
         let node = StockNode::start(&host, Command::new(MUSTER), &[]);
-        let name = path.file_name().unwrap().to_str().unwrap();
+        let name = name_of(path);
         for (deed, answer) in deeds.iter().zip(&answers) {
             wait_for(&deed.question, || match node.sh(&deed.question).ok() {
                 Ok(found) => {

@@ -82,16 +82,22 @@ fn a_worker_comes_back_as_itself_with_its_assignment() {
     let trace = Trace(first.dir().join("trace"));
     let worker = StockNode::start(&first, trace.command(MUSTER), &join);
     let joined = trace.now();
+    // An assignment is saved with a delay, but before a task is said to have passed its check.
     let service = "{command: [sleep, '3600'], x-muster: {driver: process}, \
+                   healthcheck: {test: [CMD, 'true'], interval: 1h, start_period: 10m, \
+                   start_interval: 100ms}, \
                    deploy: {mode: global, restart_policy: {delay: 10ms}}}";
     hub.write("app/stack.yaml", format!("services: {{each: {service}}}"));
     manager.sh("muster deploy app/stack.yaml").success();
+    let both = "muster ps --json | jq -e 'map(select(.ready)) | length == 2'";
+    wait_for("a ready task on each node", || manager.sh(both).ok());
+    let deployed = trace.now();
     let ids = "muster node ls --json | jq '.[].id' | grep .";
     let nodes = manager.sh(ids).success();
     let recording = recording(&worker, &trace);
     cable.cut();
 
-    for crash in crashes(&recording, &[joined, trace.now()]) {
+    for crash in crashes(&recording, &[joined, deployed, trace.now()]) {
         let host = reboot("two", &recording, &crash);
         let has_key = ["join.key", "identity"]
             .iter()
@@ -99,6 +105,11 @@ fn a_worker_comes_back_as_itself_with_its_assignment() {
         // Until its key is safe it calls nobody, and this manager has heard from it.
         if !has_key && !crash.is_after(joined) {
             continue;
+        }
+        // The manager would send it again.
+        if crash.is_after(deployed) {
+            let saved = std::fs::read(var_lib(&host).join("muster/agent/assignment")).unwrap();
+            assert!(String::from_utf8_lossy(&saved).contains("app_each"), "after {crash}");
         }
         let cable = switch.plug(&host, address);
         let options = if crash.is_after(joined) { &[][..] } else { &join };
