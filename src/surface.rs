@@ -1,11 +1,11 @@
 //! Holds the commands, flags, variables and keys of the settings against every release's.
 
-use std::{cell::RefCell, collections::BTreeSet, fs};
+use std::{cell::RefCell, collections::BTreeSet, fs, path::Path};
 
 use clap::{Arg, CommandFactory, Parser};
 use muster_lab::releases::{NEEDS, assert_still_offered};
 
-use crate::cli::{Arguments, Command};
+use crate::cli::{Arguments, Command, Target};
 
 #[test]
 fn every_command_and_flag_of_a_release_is_still_there() {
@@ -78,4 +78,38 @@ fn every_setting_of_a_release_is_still_read() {
     let keys = Vec::from_iter(keys.map(|key| format!("key {key}")));
     lines.borrow_mut().extend(keys);
     assert_still_offered("settings.txt", &lines.borrow());
+}
+
+#[test]
+fn every_variable_of_a_release_is_still_read() {
+    let names = RefCell::new(BTreeSet::new());
+    let asked = |name: &str| {
+        names.borrow_mut().insert(name.to_owned());
+        None
+    };
+    // Neither connects.
+    for host in [None, Some("https://127.0.0.1:2376".to_owned())] {
+        drop(Target { host, ..Target::default() }.host(&asked));
+    }
+    let mut names = names.into_inner();
+    read_directly(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cli"), &mut names);
+    for name in ["MUSTER_HOST", "MUSTER_CONTEXT", "MUSTER_TLS_CA", "MUSTER_TOKEN", "NO_COLOR"] {
+        assert!(names.contains(name), "{name} is not among {names:?}");
+    }
+    assert_still_offered("variables.txt", &names);
+}
+
+/// Adds the variables that the source below `dir` asks the process for by name.
+fn read_directly(dir: &Path, names: &mut BTreeSet<String>) {
+    for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            read_directly(&path, names);
+        } else if path.extension().is_some_and(|it| it == "rs") {
+            let source = fs::read_to_string(&path).unwrap();
+            for call in ["env::var(\"", "env::var_os(\"", "environment(\""] {
+                let found = source.split(call).skip(1).filter_map(|rest| rest.split_once('"'));
+                names.extend(found.map(|(name, _)| name.to_owned()));
+            }
+        }
+    }
 }
