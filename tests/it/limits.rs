@@ -5,8 +5,10 @@
 use std::path::Path;
 
 /// For each row of the page in turn: a module, as `CRATE/PATH`, then its constants, and so on.
+/// The root package has no `CRATE`.
 const ROWS: &[&str] = &[
     "formats/source FILE_BYTES_MAX",
+    "/cli/input SETTINGS_BYTES_MAX",
     "model/limits UNIT_BYTES_MAX MANIFEST_BYTES_MAX SIGNATURE_BYTES_MAX",
     "formats/yaml DEPTH_MAX formats/template/parse DEPTH_MAX",
     "formats/stack/project CHAIN_MAX formats/stack/interpolate DEPTH_MAX",
@@ -58,10 +60,11 @@ const ROWS: &[&str] = &[
     "model/limits STATUS_TEXT_BYTES_MAX",
     "wire/call MESSAGE_BYTES_MAX OPEN_MESSAGE_BYTES_MAX",
     "model/codec DEPTH_MAX",
-    "wire/listen NODE_CONNECTIONS_MAX STRANGER_CONNECTIONS_MAX",
+    "wire/listen NODE_CONNECTIONS_MAX",
+    "wire/listen STRANGER_CONNECTIONS_MAX wire/turns ARRIVALS_MAX",
     "wire/listen STRANGER_TIME",
     "wire/tls STREAMS_MAX wire/listen STRANGER_STREAMS_MAX",
-    "wire/listen HANDSHAKES_MAX HANDSHAKE_TIMEOUT",
+    "wire/turns HANDSHAKES_MAX HANDSHAKES_EACH_MAX wire/listen HANDSHAKE_TIMEOUT",
     "wire/pump REPORTS_PER_MESSAGE_MAX",
 ];
 
@@ -73,11 +76,15 @@ fn number(text: &str) -> u64 {
     text.trim().replace(['_', ','], "").parse().expect(text)
 }
 
-/// Of a constant that is a product or a shift, perhaps of seconds.
+/// Of a constant that is a product or a shift, perhaps of seconds, or a count of MiB.
 fn value(module: &str, name: &str) -> u64 {
-    let source = read(&format!("crates/{}.rs", module.replacen('/', "/src/", 1)));
+    let parent = if module.starts_with('/') { "." } else { "crates/" };
+    let source = read(&format!("{parent}{}.rs", module.replacen('/', "/src/", 1)));
     let (_, rest) = source.split_once(&format!("const {name}: ")).expect(name);
     let expression = rest.split(['=', ';']).nth(1).unwrap().trim();
+    if let Some(count) = expression.strip_prefix("Bytes::mib(") {
+        return number(count.trim_end_matches(')')) << 20;
+    }
     let expression = expression.trim_start_matches("Duration::from_secs(").trim_end_matches(')');
     let (product, shift) = expression.split_once("<<").unwrap_or((expression, "0"));
     product.split('*').map(number).product::<u64>() << number(shift)
