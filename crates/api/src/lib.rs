@@ -29,6 +29,7 @@ mod respond;
 mod routes;
 mod server;
 mod spread;
+mod stall;
 mod translate;
 mod transport;
 pub mod view;
@@ -57,6 +58,7 @@ pub use self::{
     respond::listing,
     routes::images::find as find_image,
     spread::{load as load_images, serve_images},
+    stall::Impatient,
 };
 
 /// Where the native API's paths start.
