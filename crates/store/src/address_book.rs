@@ -17,20 +17,9 @@ const GUESSES_MAX: usize = 4;
 #[derive(Clone, Default)]
 pub struct AddressBook {
     nodes: Arc<Mutex<BTreeMap<NodeId, VecDeque<String>>>>,
-    hints: Arc<[String]>,
 }
 
 impl AddressBook {
-    /// `hints` are where some manager may be, as flags give them. They are tried while
-    /// there is no leader.
-    pub fn with_hints(hints: impl IntoIterator<Item = String>) -> Self {
-        Self { nodes: Arc::default(), hints: hints.into_iter().collect() }
-    }
-
-    pub(crate) fn hints(&self) -> &[String] {
-        &self.hints
-    }
-
     /// Adds an address to try when the one in use fails.
     pub fn suggest(&self, node: NodeId, address: String) {
         let mut book = self.lock();

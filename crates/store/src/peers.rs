@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 use muster_model::{id::NodeId, state::State};
 use muster_wire::{Expect, Lane, Target};
 use tokio::{sync::watch, time::sleep};
@@ -100,9 +100,6 @@ impl Peers {
             && status.wait_for(|status| matches!(status, Status::Unavailable(_))).await.is_ok()
         {
             let greetings = join_all(network.book.all().into_keys().map(|node| self.greet(node)));
-            let hints =
-                join_all(network.book.hints().iter().map(|hint| self.explore(network, hint)));
-            let greetings = join(greetings, hints);
             // A silent node must not delay the next round.
             let _ = tokio::join!(
                 tokio::time::timeout(ANNOUNCE_PERIOD, greetings),
@@ -128,16 +125,6 @@ impl Peers {
             );
         }
         std::future::pending().await
-    }
-
-    /// Finds out which manager is at `address`.
-    async fn explore(&self, network: &Network, address: &str) {
-        let target = Target::new(address, Expect::AnyManager);
-        if let Ok(Reply { from, answer: Answer::Done }) =
-            network.send(&target, &self.request(None, Message::Hello)).await
-        {
-            self.called_by(from, Some(target.address));
-        }
     }
 
     fn request(&self, to: Option<Member>, message: Message) -> Request {
