@@ -19,8 +19,11 @@ impl<'a> Builder<'a> {
         ];
         // Sorted, so that reordering the file changes nothing.
         let mut ports: Vec<_> = service.items("ports").collect();
-        ports
-            .sort_by_key(|port| (port.int("target"), port.text("protocol"), port.int("published")));
+        ports.sort_by_key(|port| {
+            let numbers = (port.int("target"), port.text("protocol"), port.int("published"));
+            // A range to pick from is text.
+            (numbers, port.text("published"), port.text("host_ip"))
+        });
         EndpointSpec {
             mode: self
                 .report

@@ -229,3 +229,13 @@ fn a_service_that_is_awaited_to_complete_is_not_restarted_once_it_has() {
         );
     }
 }
+
+#[test]
+fn the_order_of_ports_changes_nothing() {
+    for (one, other) in [("127.0.0.1:80:80", "127.0.0.2:80:80"), ("8000-8009:80", "9000-9009:80")] {
+        let ports = |first: &str, second: &str| {
+            web(&format!("ports: ['{first}', '{second}']"), "").endpoint.ports
+        };
+        assert_eq!(ports(one, other), ports(other, one));
+    }
+}
