@@ -142,27 +142,44 @@ fn printf(mut format: &[u8], values: &[Value]) -> Result<Vec<u8>, Fault> {
 
 /// `layout` is what stands between the `%` and the verb, like `-8.3`.
 fn formatted(verb: u8, layout: &str, value: &Value) -> Option<Vec<u8>> {
-    let (width, precision) = layout.split_once('.').unwrap_or((layout, ""));
-    let number = |digits: &str| match digits {
-        "" => Some(None),
-        _ => digits.parse::<u8>().ok().map(|number| Some(usize::from(number))),
+    let number = |digits: &str| if digits.is_empty() { Some(0) } else { digits.parse::<u8>().ok() };
+    let (width, precision) = match layout.split_once('.') {
+        Some((width, digits)) => (width, Some(usize::from(number(digits)?))),
+        None => (layout, None),
     };
-    let mut text = match (verb, value) {
-        (b'v', _) | (b's', Value::Text(_)) | (b'd', Value::Int(_)) | (b't', Value::Bool(_)) => {
-            value.printed()
+    let (is_left, has_zeros) = (width.starts_with('-'), width.starts_with('0'));
+    let width = usize::from(number(width.trim_start_matches('-'))?);
+    let start = |text: &[u8]| match precision {
+        Some(length) => {
+            String::from_iter(String::from_utf8_lossy(text).chars().take(length)).into()
         }
-        (b'q', Value::Text(text)) => serde_json::to_vec(&String::from_utf8_lossy(text)).ok()?,
-        (b'x', Value::Int(number)) => format!("{number:x}").into_bytes(),
+        None => text.to_vec(),
+    };
+    let text = match (verb, value) {
+        (b'd' | b'v' | b'x', Value::Int(number)) => {
+            let (sign, size) = (if *number < 0 { "-" } else { "" }, number.unsigned_abs());
+            let filled = if has_zeros { width.saturating_sub(sign.len()) } else { 0 };
+            let digits = precision.unwrap_or(filled);
+            let text = match verb {
+                _ if size == 0 && precision == Some(0) => String::new(),
+                b'x' => format!("{sign}{size:0digits$x}"),
+                _ => format!("{sign}{size:0digits$}"),
+            };
+            let text = if is_left { format!("{text:<width$}") } else { format!("{text:>width$}") };
+            return Some(text.into());
+        }
+        (b's' | b'v', Value::Text(text)) => start(text),
+        (b'v', _) | (b't', Value::Bool(_)) => value.printed(),
+        (b'q', Value::Text(text)) => {
+            serde_json::to_vec(&String::from_utf8_lossy(&start(text))).ok()?
+        }
         (b'x', Value::Text(text)) => {
-            text.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
+            let bytes = text.iter().take(precision.unwrap_or(usize::MAX));
+            bytes.flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
         }
         _ => return None,
     };
-    if let (Some(length), b's' | b'v') = (number(precision)?, verb) {
-        text = String::from_utf8_lossy(&text).chars().take(length).collect::<String>().into();
-    }
-    let length = String::from_utf8_lossy(&text).chars().count();
-    let missing = number(width.trim_start_matches('-'))?.unwrap_or(0).saturating_sub(length);
-    let padding = vec![if width.starts_with('0') { b'0' } else { b' ' }; missing];
-    Some(if width.starts_with('-') { [text, padding] } else { [padding, text] }.concat())
+    let missing = width.saturating_sub(String::from_utf8_lossy(&text).chars().count());
+    let padding = vec![if has_zeros { b'0' } else { b' ' }; missing];
+    Some(if is_left { [text, padding] } else { [padding, text] }.concat())
 }

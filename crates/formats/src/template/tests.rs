@@ -40,6 +40,11 @@ fn templates_expand_as_in_go() {
             r#"{{printf "%d%% %q %-3s|%.2s" 5 "a" "b" "xyz"}} {{slice .Task.ID 0 4}}"#,
             "5% \"a\" b  |xy task",
         ),
+        (
+            r#"{{printf "%.3d|%05d|%x|%06.3d|%-4d|%.0d|%.1v" 7 -3 -255 7 7 0 42}}"#,
+            "007|-0003|-ff|   007|7   ||42",
+        ),
+        (r#"{{printf "%.1x|%.1q|%.s|%.1t" "ab" "ab" "ab" true}}"#, "61|\"a\"||true"),
     ] {
         assert_eq!(expand_text(template, "x", &context()).as_deref(), Ok(expected), "{template}");
     }
