@@ -206,6 +206,9 @@ impl Writer<'_> {
                 mount.target
             ));
         }
+        if bind.read_only_non_recursive {
+            self.warn(format!("ReadOnlyNonRecursive of the bind at {} is left out", mount.target));
+        }
         settings(json!({
             "type": mount.kind,
             "source": if is_named { self.volume(&mount.source, &volume) } else { mount.source.clone() },
