@@ -12,6 +12,7 @@ use crate::{
     edition::Edition,
     id::CommandId,
     is_default,
+    network::special_overlap,
     overlay::NetworkKey,
     signers::Signers,
     time::{Span, Timestamp},
@@ -78,11 +79,14 @@ impl AddressPools {
     /// Leaves room for a gateway, a service and a few tasks.
     const PREFIX_MAX: u8 = 29;
 
-    /// A sentence, if no subnet could ever be picked.
+    /// A sentence, if no subnet could ever be picked, or one that no network may have.
     pub fn fault(&self) -> Option<String> {
         let Self { pools, prefix } = self;
         if !(1..=Self::PREFIX_MAX).contains(prefix) {
             return Some(format!("a subnet's prefix must be from 1 to 29 bits long, not {prefix}"));
+        }
+        if let Some(clash) = pools.iter().copied().find_map(special_overlap) {
+            return Some(format!("the address pool {clash}"));
         }
         match pools.iter().find(|pool| pool.prefix_len() > *prefix) {
             Some(pool) => Some(format!("the address pool {pool} is too small for a /{prefix}")),
@@ -107,4 +111,19 @@ pub struct Removal {
     /// Whether it ever was a manager. First, so that workers sort first and are forgotten first.
     pub managed: bool,
     pub at: Timestamp,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pool_holds_only_what_a_network_may_have() {
+        let fault =
+            |pool: &str| AddressPools { pools: vec![pool.parse().unwrap()], prefix: 24 }.fault();
+        assert_eq!(fault("10.0.0.0/8"), None);
+        for pool in ["0.0.0.0/0", "127.0.0.0/16", "169.254.0.0/16", "240.0.0.0/8"] {
+            assert!(fault(pool).unwrap().contains("overlaps"), "{pool}");
+        }
+    }
 }

@@ -96,6 +96,20 @@ pub fn overlap(one: Ipv4Net, other: Ipv4Net) -> bool {
     one.contains(&other) || other.contains(&one)
 }
 
+/// Ranges that no network may touch, and what each is for.
+const SPECIAL: [(Ipv4Net, &str); 4] = [
+    (Ipv4Net::new_assert(Ipv4Addr::new(0, 0, 0, 0), 8), "is not routable"),
+    (Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8), "is for loopback"),
+    (Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16), "links each node to its tasks"),
+    (Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 3), "is for multicast"),
+];
+
+/// A phrase that begins with `range`, if no network may have all of it.
+pub(crate) fn special_overlap(range: Ipv4Net) -> Option<String> {
+    let (special, purpose) = SPECIAL.iter().find(|(it, _)| overlap(*it, range))?;
+    Some(format!("{range} overlaps {special}, which {purpose}; choose another"))
+}
+
 /// Invariant: no two networks of a cluster overlap, so an address alone names its holder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {

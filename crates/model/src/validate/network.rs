@@ -10,19 +10,11 @@ use ipnet::Ipv4Net;
 use super::{Check, Problem};
 use crate::{
     limits::{ADDRESSES_PER_PORT_MAX, NETWORKS_PER_SERVICE_MAX, PORTS_PER_SERVICE_MAX},
-    network::{NetworkSpec, Subnet, overlap},
+    network::{NetworkSpec, Subnet, overlap, special_overlap},
     refusal::ObjectKind,
     spec::{Mode, PortSpec, Protocol, PublishMode, ResolverSpec, ServiceSpec},
     task::host_ips_overlap,
 };
-
-/// Ranges that no network may touch, and what each is for.
-const SPECIAL: [(Ipv4Net, &str); 4] = [
-    (Ipv4Net::new_assert(Ipv4Addr::new(0, 0, 0, 0), 8), "is not routable"),
-    (Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8), "is for loopback"),
-    (Ipv4Net::new_assert(Ipv4Addr::new(169, 254, 0, 0), 16), "links each node to its tasks"),
-    (Ipv4Net::new_assert(Ipv4Addr::new(224, 0, 0, 0), 3), "is for multicast"),
-];
 
 /// The smallest subnet with room for a gateway and a task.
 const PREFIX_MAX: u8 = 30;
@@ -52,8 +44,8 @@ fn subnet(check: &mut Check, subnet: &Subnet) {
     if cidr != cidr.trunc() {
         check.fail(format!("{cidr} is not the start of a subnet; write {}", cidr.trunc()));
     }
-    if let Some((special, purpose)) = SPECIAL.iter().find(|(it, _)| overlap(*it, cidr)) {
-        check.fail(format!("subnet {cidr} overlaps {special}, which {purpose}; choose another"));
+    if let Some(clash) = special_overlap(cidr) {
+        check.fail(format!("subnet {clash}"));
     }
     let gateway = subnet.gateway();
     if gateway <= cidr.network() || gateway >= cidr.broadcast() {
