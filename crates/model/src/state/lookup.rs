@@ -138,9 +138,11 @@ impl State {
     pub fn find_task(&self, text: &str) -> Result<&Arc<Task>, Refusal> {
         let named = text.rmatch_indices('.').find_map(|(dot, _)| {
             let (service, slot) = (self.service_named(&text[..dot])?, &text[dot + 1..]);
-            let on_node = || Some(Slot::Node(self.node_named(slot)?.id));
-            let slot = slot.parse().ok().map(Slot::Number).or_else(on_node)?;
-            self.slots(service.id).get(slot)?.tasks.last()
+            // A node's name may be a number.
+            let numbered = slot.parse().ok().map(Slot::Number);
+            let on_node = self.node_named(slot).map(|node| Slot::Node(node.id));
+            let slots = self.slots(service.id);
+            numbered.into_iter().chain(on_node).find_map(|slot| slots.get(slot)?.tasks.last())
         });
         find(ObjectKind::Task, text, &self.tasks, named, |_| true, [])
     }

@@ -149,3 +149,23 @@ fn a_receipt_is_found_by_its_command_until_it_is_forgotten() {
     let found = [4, 5, 6, 9].map(|bits| Some(state.receipt(CommandId::from_bits(bits))?.sequence));
     assert_eq!(found, [None, None, Some(3), None]);
 }
+
+#[test]
+fn a_task_is_found_on_a_node_whose_name_is_a_number() {
+    let node = json!({
+        "id": ID, "role": "worker", "availability": "active", "status": "ready",
+        "status_since": TIME, "joined": TIME,
+        "description": {
+            "name": "101", "hostname": "101", "platform": "linux/amd64", "cpus": 1, "memory": 1,
+            "drivers": [], "volume_drivers": [], "version": "1",
+        },
+    });
+    let mut state = State::default();
+    let is_wanted = |it: &&Change| matches!(it, Change::PutService(_) | Change::PutTask(_));
+    changes().iter().filter(is_wanted).for_each(|change| state.apply(change));
+    state.apply(&Change::PutNode(serde_json::from_value(node).unwrap()));
+    let (task, slot) = (TaskId::from_bits(1), crate::task::Slot::Node(NodeId::from_bits(1)));
+    assert_eq!(state.find_task("web.1").unwrap().id, task);
+    state.apply(&Change::ReslotTask { task, slot });
+    assert_eq!(state.find_task("web.101").unwrap().id, task);
+}
