@@ -162,7 +162,8 @@ impl fmt::Display for ImageName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let first_part = self.repository.split('/').next().unwrap_or_default();
         let reads_as_host = first_part.contains('.') || first_part == "localhost";
-        if self.registry != DEFAULT_REGISTRY || reads_as_host {
+        let reads_as_id = matches!(self.repository.as_str(), "library/sha256" | "library/sha512");
+        if self.registry != DEFAULT_REGISTRY || reads_as_host || reads_as_id {
             write!(f, "{}/{}", self.registry, self.repository)?;
         } else {
             let official =
@@ -323,5 +324,7 @@ mod tests {
     fn a_bare_digest_is_an_image_id() {
         let id = format!("sha256:{}", "0".repeat(64));
         assert_eq!(id.parse(), Ok(ImageRef::Id(id.parse().unwrap())));
+        let named: ImageRef = format!("library/{id}").parse().unwrap();
+        assert_eq!(named.to_string().parse(), Ok(named), "a name is stored as it prints");
     }
 }
