@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use sha2::{Digest, Sha256};
 
-use crate::text::serde_as_text;
+use crate::text::{from_hex, serde_as_text};
 
 /// P2's SHA: the SHA-256 of a manifest in its rewritten form. Comments, the order of keys and
 /// signatures are no part of it.
@@ -42,14 +42,7 @@ impl FromStr for PodHash {
     type Err = InvalidPodHash;
 
     fn from_str(text: &str) -> Result<Self, InvalidPodHash> {
-        let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
-        let byte = |pair: &[u8]| match pair {
-            [high, low] => Some(digit(*high)? << 4 | digit(*low)?),
-            _ => None,
-        };
-        let bytes: Option<Vec<u8>> = text.as_bytes().chunks(2).map(byte).collect();
-        let bytes = bytes.and_then(|bytes| bytes.try_into().ok());
-        bytes.map(Self).ok_or_else(|| InvalidPodHash(text.to_owned()))
+        from_hex(text).map(Self).ok_or_else(|| InvalidPodHash(text.to_owned()))
     }
 }
 

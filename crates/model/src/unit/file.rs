@@ -7,7 +7,10 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
-use crate::{limits::UNIT_BYTES_MAX, text::serde_as_text};
+use crate::{
+    limits::UNIT_BYTES_MAX,
+    text::{from_hex, serde_as_text},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -139,12 +142,9 @@ impl FromStr for UnitHash {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let digits: Option<Vec<_>> = text.chars().map(|c| c.to_digit(16)).collect();
-        let bytes = digits.filter(|digits| digits.len() == 40).and_then(|digits| {
-            let pairs = digits.chunks(2).map(|pair| pair.iter().fold(0, |n, d| n * 16 + *d as u8));
-            pairs.collect::<Vec<_>>().try_into().ok()
-        });
-        bytes.map(Self).ok_or_else(|| format!("{text:?} is not a unit's hash of 40 hex digits"))
+        from_hex(text)
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a unit's hash of 40 hex digits"))
     }
 }
 
