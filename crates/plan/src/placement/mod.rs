@@ -159,7 +159,11 @@ pub fn choose(
     let is_by_choice = |node| request.slot != Slot::Node(node) && !request.revision.spec.is_pod();
     let refused = match pinned {
         Some(node) => match seat(node, freely, &[]) {
-            Ok(seat) => return Ok(seat),
+            Ok(seat) => {
+                // It has not counted this task, and would take the node for emptier than it is.
+                *ranking = None;
+                return Ok(seat);
+            }
             Err(filter) => match state.node(node).filter(|_| is_by_choice(node)) {
                 Some(home) => Reason::HomeUnfit { node: home.description.name.clone(), filter },
                 None => Reason::NoNodeFits { ruled_out: vec![(filter, 1)] },

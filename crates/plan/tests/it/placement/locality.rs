@@ -39,6 +39,18 @@ fn services_that_share_a_local_volume_share_a_node() {
 }
 
 #[test]
+fn a_slot_that_returns_to_its_data_counts_when_the_next_is_placed() {
+    let mut cluster = Cluster::new(3);
+    cluster.up(web("ok", 2, mounts(&["v"], false)));
+    cluster.scale("web", 0);
+    cluster.run(1000);
+    cluster.pass(|pass| pass.set_availability(node(1), Availability::Drain)).unwrap();
+    // Only the second slot has a node to return to.
+    cluster.scale("web", 4);
+    assert_eq!(cluster.spread("web"), [0, 2, 2]);
+}
+
+#[test]
 fn a_service_with_two_volumes_brings_their_writers_together() {
     let mut cluster = Cluster::new(3);
     let (v, w, both) = (mounts(&["v"], false), mounts(&["w"], false), mounts(&["v", "w"], true));
