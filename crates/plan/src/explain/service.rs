@@ -7,7 +7,7 @@ use muster_model::{
     spec::Mode,
     state::{SlotGroup, State},
     task::Slot,
-    time::{Span, Timestamp},
+    time::Timestamp,
 };
 
 use super::{
@@ -15,7 +15,10 @@ use super::{
     census::{self, Census},
     unit, words,
 };
-use crate::{progress, service::queue};
+use crate::{
+    progress,
+    service::{queue, rollout::deadline_of},
+};
 
 pub fn summary(state: &State, service: &Service) -> String {
     let (name, counts) = (&service.spec.name, progress::summary(state, service));
@@ -158,8 +161,7 @@ fn resting(state: &State, service: &Service, now: Timestamp) -> Option<String> {
 }
 
 fn deadline(service: &Service, rollout: &Rollout, now: Timestamp) -> Option<String> {
-    let deadline = service.spec.rollout.deadline.filter(|deadline| *deadline > Span::ZERO)?;
-    let end = rollout.promoted.unwrap_or(rollout.started).max(rollout.started) + deadline;
+    let (_, end) = deadline_of(service, rollout)?;
     Some(format!("It fails {} unless it is done by then.", words::ahead(end, now)))
 }
 

@@ -243,10 +243,5 @@ fn search(
 /// Whether a slot that runs `spec` waits for its node. The service's newest word counts, so that
 /// `sticky: false` lets a slot go at once.
 pub fn is_sticky(service: &Service, spec: &ServiceSpec) -> bool {
-    service.spec.task.placement.sticky.unwrap_or_else(|| has_local_data(spec))
-}
-
-/// Whether the tasks write to a named volume on their node's own disk.
-pub fn has_local_data(spec: &ServiceSpec) -> bool {
-    spec.task.has_local_data()
+    service.spec.task.placement.sticky.unwrap_or_else(|| spec.task.has_local_data())
 }

@@ -18,7 +18,7 @@ use muster_model::{
 };
 
 use super::{displacing, ties, volumes};
-use crate::pass::Work;
+use crate::{pass::Work, service::rebalance};
 
 #[derive(Default)]
 pub struct Ripples {
@@ -144,5 +144,5 @@ fn shunning_globals<'s>(
 fn waits(state: &State, service: &Service) -> bool {
     ties::unplaced(state, service) > 0
         || state.slots(service.id).count(SlotGroup::Accompanied) > 0
-        || state.rebalance(service.id).is_some_and(|rebalance| rebalance.end.is_none())
+        || rebalance::is_under_way(state, service)
 }

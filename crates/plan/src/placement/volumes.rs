@@ -14,7 +14,7 @@ use muster_model::{
 };
 
 use super::{
-    Request, filter, has_local_data,
+    Request, filter,
     ties::{self, Presence},
 };
 
@@ -38,9 +38,9 @@ pub fn holders(state: &State, request: &Request) -> Option<Holders> {
     if state.service(id)?.spec.task.placement.sticky == Some(false) {
         return None;
     }
-    let only_reads = !has_local_data(spec);
+    let only_reads = !spec.task.has_local_data();
     let is_source =
-        |other: &&Arc<Service>| other.id != id && (!only_reads || has_local_data(&other.spec));
+        |other: &&Arc<Service>| other.id != id && (!only_reads || other.spec.task.has_local_data());
     let (name, first) =
         spec.task.mounts.iter().filter_map(Mount::local_volume).find_map(|name| {
             let mut users = state.volume_users(name).filter(|it| !ties::is_global(&it.spec));

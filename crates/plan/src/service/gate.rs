@@ -11,7 +11,7 @@ use muster_model::{
 };
 
 use super::scale;
-use crate::placement::{filter, has_local_data, ties};
+use crate::placement::{filter, ties};
 
 pub fn awaited(state: &State, service: &Service) -> Option<Reason> {
     let dependency = service.spec.depends_on.iter().find_map(|(name, dependency)| {
@@ -56,7 +56,7 @@ fn has_namesake_in_its_way(state: &State, service: &Service) -> bool {
     let specs = || state.revisions(service.id).map(|revision| &revision.spec);
     let exclusive =
         || specs().any(|spec| spec.task.placement.exclusive || spec.is_unit() || spec.is_pod());
-    let has_data = || specs().any(|spec| has_local_data(spec));
+    let has_data = || specs().any(|spec| spec.task.has_local_data());
     let is_namesake = |other: &_| {
         state.service_name(*other).is_some_and(|it| ties::is_same(it, &service.spec.name))
     };

@@ -37,6 +37,13 @@ pub fn trusted_at(task: &Task, monitor: Option<Span>) -> Option<Timestamp> {
     Some(task.first_ready? + monitor.filter(|monitor| *monitor > Span::ZERO).unwrap_or(probation))
 }
 
+/// With the time at which it passes. It does not run while a person decides.
+pub fn deadline_of(service: &Service, rollout: &Rollout) -> Option<(Span, Timestamp)> {
+    let deadline = service.spec.rollout.deadline.filter(|it| *it > Span::ZERO)?;
+    let due = rollout.promoted.unwrap_or(rollout.started) + deadline;
+    (rollout.phase == RolloutPhase::Updating).then_some((deadline, due))
+}
+
 impl Pass<'_> {
     /// Takes over from any rollout that is under way.
     pub(crate) fn start_rollout(
@@ -197,11 +204,8 @@ impl Round<'_, '_> {
         }
     }
 
-    /// With the time at which it passes. It does not run while a person decides.
     fn deadline(&self) -> Option<(Span, Timestamp)> {
-        let rollout = self.rollout().filter(|it| it.phase == RolloutPhase::Updating)?;
-        let deadline = self.service.spec.rollout.deadline.filter(|it| *it > Span::ZERO)?;
-        Some((deadline, rollout.promoted.unwrap_or(rollout.started) + deadline))
+        deadline_of(&self.service, self.rollout()?)
     }
 
     pub(super) fn rollout_due(&self) -> Option<Timestamp> {

@@ -20,7 +20,7 @@ use super::Round;
 use crate::{
     Pass, job,
     placement::{
-        filter, has_local_data, pod,
+        filter, pod,
         ties::{self, Presence},
     },
 };
@@ -132,7 +132,7 @@ impl Round<'_, '_> {
     /// Slots with data go by number alone, so that members and their volumes stay 1 to N.
     fn least_needed(&self) -> Vec<Slot> {
         let (slots, spec) = (self.slots(), &self.service.spec);
-        if spec.mode.is_job() || spec.task.placement.sticky.unwrap_or(has_local_data(spec)) {
+        if spec.mode.is_job() || spec.task.is_sticky() {
             return slots.group(SlotGroup::Kept).rev().collect();
         }
         let mut on_node = BTreeMap::<_, u32>::new();
