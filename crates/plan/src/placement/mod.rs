@@ -159,7 +159,11 @@ pub fn choose(
     let is_by_choice = |node| request.slot != Slot::Node(node) && !request.revision.spec.is_pod();
     let refused = match pinned {
         Some(node) => match seat(node, freely, &[]) {
-            Ok(seat) => return Ok(seat),
+            Ok(seat) => {
+                // It has not counted this task, and would take the node for emptier than it is.
+                *ranking = None;
+                return Ok(seat);
+            }
             Err(filter) => match state.node(node).filter(|_| is_by_choice(node)) {
                 Some(home) => Reason::HomeUnfit { node: home.description.name.clone(), filter },
                 None => Reason::NoNodeFits { ruled_out: vec![(filter, 1)] },
@@ -239,10 +243,5 @@ fn search(
 /// Whether a slot that runs `spec` waits for its node. The service's newest word counts, so that
 /// `sticky: false` lets a slot go at once.
 pub fn is_sticky(service: &Service, spec: &ServiceSpec) -> bool {
-    service.spec.task.placement.sticky.unwrap_or_else(|| has_local_data(spec))
-}
-
-/// Whether the tasks write to a named volume on their node's own disk.
-pub fn has_local_data(spec: &ServiceSpec) -> bool {
-    spec.task.has_local_data()
+    service.spec.task.placement.sticky.unwrap_or_else(|| spec.task.has_local_data())
 }
