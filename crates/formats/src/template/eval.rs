@@ -23,9 +23,17 @@ struct Run<'a> {
     work: usize,
 }
 
-pub(super) fn run(nodes: &[Node], root: Value, grants: Option<&Grants>) -> Result<Vec<u8>, Fault> {
-    let mut run = Run { grants, variables: vec![("$", root.clone())], output: Vec::new(), work: 0 };
+/// `work` is what has been spent of the budget, which several templates may share.
+pub(super) fn run(
+    nodes: &[Node],
+    root: Value,
+    grants: Option<&Grants>,
+    work: &mut usize,
+) -> Result<Vec<u8>, Fault> {
+    let mut run =
+        Run { grants, variables: vec![("$", root.clone())], output: Vec::new(), work: *work };
     run.nodes(nodes, &root)?;
+    *work = run.work;
     Ok(run.output)
 }
 

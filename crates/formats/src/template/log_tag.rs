@@ -55,7 +55,7 @@ pub fn expand_log_tag(
     root.extend(texts.map(|(field, text)| (field.to_owned(), text.into())));
     let labels = source.labels.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
     root.insert("ContainerLabels".to_owned(), Value::Map(Rc::new(labels.collect())));
-    expand_over(tag, "the log tag", Value::Map(Rc::new(root)))
+    expand_over(tag, "the log tag", Value::Map(Rc::new(root)), &mut 0)
 }
 
 /// Expands the task's tag with made-up values, unless it is dockerd that would.

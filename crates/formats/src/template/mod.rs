@@ -112,8 +112,13 @@ impl Fault {
 /// `task` with its hostname, environment values and mounts expanded.
 pub fn expand_task(task: &TaskSpec, context: &Context) -> Result<TaskSpec, TemplateError> {
     let mut task = task.clone();
-    let expand = |text: &mut String, place: &str| {
-        expand_text(text, place, context).map(|expanded| *text = expanded)
+    // One budget for all, or a spec of many short templates could fill the memory.
+    let (root, mut work) = (value::Value::from(context), 0);
+    let mut expand = |text: &mut String, place: &str| -> Result<(), TemplateError> {
+        if text.contains("{{") {
+            *text = expand_over(text, place, root.clone(), &mut work)?;
+        }
+        Ok(())
     };
     if let Some(hostname) = &mut task.container.hostname {
         expand(hostname, "the hostname")?;
@@ -141,12 +146,17 @@ pub fn expand_text(text: &str, place: &str, context: &Context) -> Result<String,
     if !text.contains("{{") {
         return Ok(text.to_owned());
     }
-    expand_over(text, place, context.into())
+    expand_over(text, place, context.into(), &mut 0)
 }
 
-fn expand_over(text: &str, place: &str, root: value::Value) -> Result<String, TemplateError> {
+fn expand_over(
+    text: &str,
+    place: &str,
+    root: value::Value,
+    work: &mut usize,
+) -> Result<String, TemplateError> {
     let expanded = parse::template(text.as_bytes())
-        .and_then(|nodes| eval::run(&nodes, root, None))
+        .and_then(|nodes| eval::run(&nodes, root, None, work))
         .map_err(|fault| fault.into_error(place, text.as_bytes()))?;
     Ok(String::from_utf8_lossy(&expanded).into_owned())
 }
@@ -160,7 +170,7 @@ pub fn expand_content(
     grants: &Grants,
 ) -> Result<Vec<u8>, TemplateError> {
     parse::template(template)
-        .and_then(|nodes| eval::run(&nodes, context.into(), Some(grants)))
+        .and_then(|nodes| eval::run(&nodes, context.into(), Some(grants), &mut 0))
         .map_err(|fault| content_error(fault, kind, name, template))
 }
 

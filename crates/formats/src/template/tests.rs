@@ -114,3 +114,15 @@ fn content_reads_its_grants_and_keeps_bytes() {
         "the template in secret n fails on line 2: no such function"
     );
 }
+
+#[test]
+fn the_templates_of_a_task_share_one_budget() {
+    let mebibyte = ["{{$x := `ab`}}", &"{{$x = print $x $x}}".repeat(19), "{{$x}}"].concat();
+    let expand = |count: usize| {
+        let mut task = TaskSpec::default();
+        task.process.env = (0..count).map(|n| (format!("V{n}"), mebibyte.clone())).collect();
+        expand_task(&task, &context()).map(|task| task.process.env["V0"].len())
+    };
+    assert_eq!(expand(2), Ok(1 << 20));
+    assert_eq!(expand(20).unwrap_err().cause, "it expands to too much");
+}
