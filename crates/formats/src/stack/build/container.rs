@@ -152,6 +152,10 @@ impl<'a> Builder<'a> {
                 Some(value) => container.no_new_privileges = value,
                 None => self.report.reject(node, format!("{value:?} is not true or false")),
             },
+            ("seccomp" | "apparmor", _) if name == text => {
+                let help = format!("write {name}=PROFILE, or {name}=unconfined");
+                self.report.reject(node, problem(format!("`{name}` names no profile")).help(help));
+            }
             ("seccomp", "builtin") => container.seccomp = Seccomp::Default,
             ("seccomp", "unconfined") => container.seccomp = Seccomp::Unconfined,
             ("seccomp", path) => match self.report.read(Path::new(path), Some(&node.place)) {

@@ -239,3 +239,12 @@ fn the_order_of_ports_changes_nothing() {
         assert_eq!(ports(one, other), ports(other, one));
     }
 }
+
+#[test]
+fn a_security_option_needs_its_profile() {
+    for name in ["apparmor", "seccomp"] {
+        let errors = with_web(&format!("security_opt: [{name}]"), "").errors(&["a.yml"]);
+        let start = format!("a.yml:4:20: `{name}` names no profile");
+        assert!(matches!(&errors[..], [one] if one.starts_with(&start)), "{errors:?}");
+    }
+}
