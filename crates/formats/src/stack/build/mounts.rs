@@ -52,6 +52,7 @@ impl<'a> Builder<'a> {
     /// What `volumes_from` brings, directly or through others, where the service has nothing itself.
     fn borrowed_mounts(&self, service: &'a Node) -> Vec<Mount> {
         let mut targets: BTreeSet<_> = service.items("volumes").map(identity::target).collect();
+        targets.extend(service.items("tmpfs").map(identity::tmpfs));
         let mut waiting: Vec<_> = service.texts("volumes_from").map(|from| (from, false)).collect();
         let (mut visited, mut mounts) = (BTreeSet::new(), Vec::new());
         while let Some(((node, text), inherits_read_only)) = waiting.pop() {

@@ -248,3 +248,9 @@ fn a_security_option_needs_its_profile() {
         assert!(matches!(&errors[..], [one] if one.starts_with(&start)), "{errors:?}");
     }
 }
+
+#[test]
+fn a_tmpfs_wins_over_a_borrowed_volume() {
+    let mounts = web("volumes_from: [db]\n    tmpfs: /db", DEFINITIONS).task.mounts;
+    assert_eq!(mounts, web("tmpfs: /db", DEFINITIONS).task.mounts);
+}
