@@ -38,7 +38,12 @@ pub(super) fn read(unit: &Unit, spec: &mut ServiceSpec, remarks: &mut Remarks) {
         }
     }
     let [peers, conflicts, replaces] = [MACHINE_OF, CONFLICTS, REPLACES].map(|it| words(unit, it));
-    let machine = items(unit, MACHINE_ID).into_iter().next();
+    let mut machines = items(unit, MACHINE_ID).into_iter();
+    let machine = machines.next();
+    for Item { text, line } in machines {
+        let problem = problem(format!("`{text}` has no effect: as in fleet, one MachineID counts"));
+        remarks.warn(line, problem.help("MachineMetadata can allow several nodes"));
+    }
     let global = items(unit, GLOBAL).pop().filter(|item| is_true(item, remarks));
     refuse_contradictions(&peers, [("conflict", &conflicts), ("replace", &replaces)], remarks);
     let given = [

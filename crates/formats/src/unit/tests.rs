@@ -213,6 +213,7 @@ fn what_fleet_passes_over_in_silence_gets_a_warning() {
         ("[X-Fleet]\nConflicts=a.service,b.service", "since no name has ','"),
         ("[X-Fleet]\nConflicts='a*'", "2:1: `'a*'` matches nothing"),
         ("[X-Fleet]\nMachineID=abcdef12 # b", "2:1: `abcdef12 # b` matches nothing"),
+        ("[X-Fleet]\nMachineID=a\nMachineID=b", "3:1: `b` has no effect"),
         ("[Fleet]\nGlobal=true", "did you mean [X-Fleet]?"),
         ("[X-Mustre]\nSticky=true", "did you mean [X-Muster]?"),
         ("[X-Own]\nA=b\n[Own]\nA=b", "3:1: the section [Own] has no effect"),

@@ -71,7 +71,8 @@ impl<'a> Builder<'a> {
                     })
                 })),
                 Some(mode) => {
-                    let settings = ["aliases", "ipv4_address", "interface_name", "gw_priority"];
+                    let settings =
+                        ["aliases", "ipv4_address", "interface_name", "gw_priority", "mac_address"];
                     self.none_has_effect(node, &settings, "that network has no names or addresses");
                     if listed.len() == 1 {
                         return mode;

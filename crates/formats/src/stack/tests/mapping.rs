@@ -254,3 +254,11 @@ fn a_tmpfs_wins_over_a_borrowed_volume() {
     let mounts = web("volumes_from: [db]\n    tmpfs: /db", DEFINITIONS).task.mounts;
     assert_eq!(mounts, web("tmpfs: /db", DEFINITIONS).task.mounts);
 }
+
+#[test]
+fn a_mac_address_on_the_hosts_network_is_warned_of() {
+    let keys = "networks: {host: {mac_address: '02:42:ac:11:00:02'}}";
+    let folder = with_web(keys, "networks: {host: {external: true}}");
+    let found = folder.lines(&folder.stack(&["a.yml"]).warnings);
+    assert!(found.iter().any(|it| it.contains("`mac_address` has no effect")), "{found:?}");
+}
