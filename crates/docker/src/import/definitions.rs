@@ -49,6 +49,13 @@ impl Writer<'_> {
             self.stack.needs.extend(other);
             return self.define("networks", &network.name, json!({"external": true}));
         }
+        let (name, origin) = (&network.name, &network.config_from.network);
+        if !origin.is_empty() {
+            self.warn(format!("the settings that network {name} takes from {origin} are left out"));
+        }
+        if !["", "default"].contains(&network.ipam.driver.as_str()) {
+            self.warn(format!("the IPAM driver of network {name} is left out"));
+        }
         let mut options = network.options.clone();
         options.remove(VXLAN_IDS);
         let subnets = network.ipam.config.iter().filter(|it| self.was_asked_for(network, it));

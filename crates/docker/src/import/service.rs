@@ -28,6 +28,9 @@ impl Writer<'_> {
                 self.name
             ));
         }
+        if !["", "default"].contains(&it.isolation.as_str()) {
+            self.warn("its isolation is for Windows, and is left out");
+        }
         let dns = it.dns_config.clone().unwrap_or_default();
         let resources = task.resources.clone().unwrap_or_default();
         let memory = resources.limits.map_or(0, |limits| limits.memory_bytes);

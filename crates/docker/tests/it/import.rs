@@ -115,6 +115,22 @@ fn a_loose_service_gets_a_stack_and_another_stacks_objects_stay_that_ones() {
 }
 
 #[test]
+fn a_setting_that_no_file_can_hold_is_warned_of() {
+    let spec = web(&[("/C/Isolation", json!("hyperv")), ("/T/Networks", json!([{"Target": "1"}]))]);
+    let (from, ipam) = (json!({"Network": "own"}), json!({"Driver": "dhcp"}));
+    let network = json!({"Id": "1", "Name": "lan", "ConfigFrom": from, "IPAM": ipam});
+    let survey = Survey {
+        services: vec![shape(json!({"Spec": spec}))],
+        networks: vec![shape(network)],
+        ..Default::default()
+    };
+    let warnings = stacks(&survey)["web"].warnings.join("\n");
+    for part in ["its isolation", "network lan takes from own", "IPAM driver of network lan"] {
+        assert!(warnings.contains(part), "{warnings}");
+    }
+}
+
+#[test]
 fn a_name_cannot_lead_out_of_the_folder() {
     let labels = json!({"com.docker.stack.namespace": "../up"});
     let config = json!({"ID": "1", "Spec": {"Name": "../../x", "Labels": labels, "Data": "eA=="}});
