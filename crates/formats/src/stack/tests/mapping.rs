@@ -239,3 +239,26 @@ fn the_order_of_ports_changes_nothing() {
         assert_eq!(ports(one, other), ports(other, one));
     }
 }
+
+#[test]
+fn a_security_option_needs_its_profile() {
+    for name in ["apparmor", "seccomp"] {
+        let errors = with_web(&format!("security_opt: [{name}]"), "").errors(&["a.yml"]);
+        let start = format!("a.yml:4:20: `{name}` names no profile");
+        assert!(matches!(&errors[..], [one] if one.starts_with(&start)), "{errors:?}");
+    }
+}
+
+#[test]
+fn a_tmpfs_wins_over_a_borrowed_volume() {
+    let mounts = web("volumes_from: [db]\n    tmpfs: /db", DEFINITIONS).task.mounts;
+    assert_eq!(mounts, web("tmpfs: /db", DEFINITIONS).task.mounts);
+}
+
+#[test]
+fn a_mac_address_on_the_hosts_network_is_warned_of() {
+    let keys = "networks: {host: {mac_address: '02:42:ac:11:00:02'}}";
+    let folder = with_web(keys, "networks: {host: {external: true}}");
+    let found = folder.lines(&folder.stack(&["a.yml"]).warnings);
+    assert!(found.iter().any(|it| it.contains("`mac_address` has no effect")), "{found:?}");
+}
