@@ -56,7 +56,10 @@ async fn one_bad_step_refuses_the_whole_patch() {
         (step("add", "a", json!({"value": ""})), "invalid value: add and replace require a value"),
         (step("replace", "a", json!(7)), "invalid value: add and replace require a value"),
         (json!({"op": "add", "path": "/z/metadata/a", "value": "\0"}), "NUL"),
-        (json!({"op": "add", "path": "/z/metadata/a", "value": "x".repeat(300_000)}), "256"),
+        (
+            json!({"op": "add", "path": "/z/metadata/a", "value": "x".repeat(300_000)}),
+            "the limit is 262144",
+        ),
     ] {
         let answer =
             rig.call("PATCH", "machines", json!([step("add", "ok", json!("1")), bad])).await;
