@@ -64,8 +64,13 @@ fn remark(option: &str, complaint: impl Into<String>) -> Remark {
     Remark { option: option.to_owned(), complaint: complaint.into() }
 }
 
+/// With the spellings that dockerd takes.
 fn flag(text: &str) -> Option<bool> {
-    text.to_ascii_lowercase().parse().ok()
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" => Some(true),
+        "false" | "f" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 fn size(text: &str) -> Option<u64> {
@@ -244,5 +249,14 @@ impl<'a> Options<'a> {
                 self.idle.push(remark(key, format!("has no effect with {driver}{hint}")));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_flag_has_dockerds_spellings() {
+        let read = ["True", "1", "t", "FALSE", "0", "f", "yes"].map(super::flag);
+        assert_eq!(read[..], [[Some(true); 3].as_slice(), &[Some(false); 3], &[None]].concat());
     }
 }
