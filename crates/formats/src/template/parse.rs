@@ -193,7 +193,10 @@ fn operand(word: &str) -> Result<Operand, Fault> {
         "true" | "false" => Term::Literal(Value::Bool(head == "true")),
         _ if head.starts_with('$') => Term::Variable(head.to_owned()),
         _ if head.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) => {
-            let number = word.parse().map_err(|_| Fault::about("not a whole number", word))?;
+            // As in Go, a leading zero makes it octal.
+            let radix = if word.trim_start_matches(['+', '-']).starts_with('0') { 8 } else { 10 };
+            let number = i64::from_str_radix(word, radix);
+            let number = number.map_err(|_| Fault::about("not a whole number", word))?;
             Term::Literal(Value::Int(number))
         }
         _ => Term::Function(Function::named(head)?),

@@ -44,6 +44,7 @@ fn templates_expand_as_in_go() {
             r#"{{printf "%.3d|%05d|%x|%06.3d|%-4d|%.0d|%.1v" 7 -3 -255 7 7 0 42}}"#,
             "007|-0003|-ff|   007|7   ||42",
         ),
+        ("{{010}} {{-010}} {{0}} {{10}}", "8 -8 0 10"),
         (r#"{{printf "%.1x|%.1q|%.s|%.1t" "ab" "ab" "ab" true}}"#, "61|\"a\"||true"),
     ] {
         assert_eq!(expand_text(template, "x", &context()).as_deref(), Ok(expected), "{template}");
