@@ -22,7 +22,7 @@ const ROWS: &[&str] = &[
     "model/limits SPEC_BYTES_MAX",
     "model/limits LABELS_BYTES_MAX",
     "model/limits LOGIN_BYTES_MAX",
-    "model/limits RULES_PER_SERVICE_MAX",
+    "model/limits RULES_PER_SERVICE_MAX SPREADS_PER_SERVICE_MAX",
     "model/limits NETWORKS_PER_SERVICE_MAX",
     "model/limits PORTS_PER_SERVICE_MAX PICKED_PORTS_MAX ADDRESSES_PER_PORT_MAX",
     "model/limits SUBNETS_PER_NETWORK_MAX RESERVED_PER_SUBNET_MAX",

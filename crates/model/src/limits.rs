@@ -37,6 +37,9 @@ pub const LABELS_BYTES_MAX: usize = 256 * 1024;
 /// Most are tried on each node.
 pub const RULES_PER_SERVICE_MAX: usize = 1000;
 
+/// Levels of `spread`. The planner may hold a branch for every node on each.
+pub const SPREADS_PER_SERVICE_MAX: usize = 16;
+
 /// Those that a network's spec names.
 pub const SUBNETS_PER_NETWORK_MAX: usize = 256;
 

@@ -9,7 +9,7 @@ use crate::{
     command::Deployment,
     limits::{
         LOGIN_BYTES_MAX, OBJECTS_PER_DEPLOY_MAX, PICKED_PORTS_MAX, RESERVED_PER_SUBNET_MAX,
-        RULES_PER_SERVICE_MAX, SPEC_BYTES_MAX, SUBNETS_PER_NETWORK_MAX,
+        RULES_PER_SERVICE_MAX, SPEC_BYTES_MAX, SPREADS_PER_SERVICE_MAX, SUBNETS_PER_NETWORK_MAX,
     },
     network::NetworkSpec,
     quantity::Bytes,
@@ -48,6 +48,7 @@ pub(super) fn service(check: &mut Check, spec: &ServiceSpec) {
         + metadata.len()
         + spec.depends_on.len();
     check.at("name").at_most(rules, RULES_PER_SERVICE_MAX, "placement rules and dependencies");
+    check.at("task.placement.spread").at_most(spread.len(), SPREADS_PER_SERVICE_MAX, "spreads");
     let ports = spec.endpoint.ports.iter();
     let picked = ports.filter(|port| port.published.is_none_or(|it| it.first != it.last)).count();
     check.at("endpoint.ports").at_most(picked, PICKED_PORTS_MAX, "ports with no fixed number");

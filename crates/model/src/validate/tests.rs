@@ -208,8 +208,9 @@ fn a_spec_passes_at_each_limit_and_is_one_problem_past_it() {
         let ip = |n| std::net::Ipv4Addr::from_bits(0x0a00_0001 + n as u32).to_string();
         (0..count).map(|n| port(80, Some(&ip(n)))).collect()
     };
-    let cases: [(_, _, &dyn Fn(usize) -> Value); 4] = [
+    let cases: [(_, _, &dyn Fn(usize) -> Value); 5] = [
         ("labels", LABELS_BYTES_MAX, &|bytes| json!({"k": "v".repeat(bytes - 1)})),
+        ("task.placement.spread", SPREADS_PER_SERVICE_MAX, &|count| json!(vec!["node.id"; count])),
         ("task.placement.apart", RULES_PER_SERVICE_MAX, &|count| json!(vec!["db"; count])),
         ("endpoint.ports", PICKED_PORTS_MAX, &|count| json!(vec![json!({"target": 1}); count])),
         ("endpoint.ports", ADDRESSES_PER_PORT_MAX, &on_addresses),
