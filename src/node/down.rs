@@ -20,8 +20,9 @@ use serde::Serialize;
 use super::{
     data_dir::{DataDir, Holder},
     failed, require_root,
-    serve::{DOWN_SIGNAL, SHUTDOWN_DEADLINE},
+    serve::SHUTDOWN_DEADLINE,
     settings,
+    signals::DOWN_SIGNAL,
 };
 use crate::cli::{Failure, Target, environment};
 

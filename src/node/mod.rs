@@ -25,6 +25,7 @@ mod restore;
 mod serve;
 mod session;
 mod settings;
+mod signals;
 mod startup;
 mod supervise;
 mod tidy;

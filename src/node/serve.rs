@@ -2,14 +2,11 @@
 //!
 //! Invariant: however it ends, tasks keep running, unless the node was removed from its cluster.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use muster_manager::Farewell;
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::timeout,
-};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::time::timeout;
 
 use super::{
     bootstrap::Bootstrap,
@@ -24,15 +21,12 @@ use super::{
     remote::Remote,
     removed, require_root,
     settings::Settings,
-    tidy,
+    signals, tidy,
 };
 use crate::cli::Failure;
 
 /// From the signal to the exit, at most. All that was acknowledged is on disk already.
 pub const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(5);
-
-/// Ends the node like SIGTERM, and has it announce that its tasks are about to be stopped.
-pub const DOWN_SIGNAL: Signal = Signal::USR1;
 
 /// Allows for an election. Without a farewell the leader finds out by the silence.
 const FAREWELL_PATIENCE: Duration = Duration::from_millis(1500);
@@ -70,6 +64,7 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
         tracing::warn!("cannot raise the limit on open files: {cause}");
     }
 
+    let signalled = signals::listen().map_err(failed)?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(WORKER_THREADS).thread_keep_alive(SPARE_THREAD_TIME);
     let runtime = runtime.enable_all().build().map_err(failed)?;
@@ -77,7 +72,7 @@ pub fn run(settings: Settings) -> Result<(), Failure> {
     let mut life = Life::new(settings, &dir);
     life.parts.remote = remote.map(Arc::new);
     life.parts.has_bootstrap = bootstrap.is_some();
-    let served = runtime.block_on(serve(&mut life, entry, bootstrap, &dir));
+    let served = runtime.block_on(serve(&mut life, entry, bootstrap, &dir, signalled));
     // Work that is stuck in the kernel must not hold up the exit.
     runtime.shutdown_background();
     let record = life.site.as_ref().map(|site| site.record.borrow().clone());
@@ -97,8 +92,8 @@ async fn serve(
     entry: Option<Entry>,
     bootstrap: Option<Bootstrap>,
     dir: &DataDir,
+    signalled: impl Future<Output = Farewell>,
 ) -> Result<(), Failure> {
-    let signalled = signals().map_err(failed)?;
     let bootstrapped = async { Some(bootstrap?.carry_out(dir.socket()).await) };
     let ended: Result<Farewell, Failure> = tokio::select! {
         farewell = signalled => Ok(farewell),
@@ -128,19 +123,6 @@ pub async fn announce(node: &Member, farewell: Farewell) {
     if !told.is_ok_and(|told| told.is_ok()) {
         tracing::warn!("no leader has heard that this node is stopping");
     }
-}
-
-fn signals() -> io::Result<impl Future<Output = Farewell>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut down = signal(SignalKind::from_raw(DOWN_SIGNAL.as_raw()))?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => Farewell::Restart,
-            _ = interrupt.recv() => Farewell::Restart,
-            _ = down.recv() => Farewell::Stop,
-        }
-    })
 }
 
 /// A removed node's tasks run elsewhere by now, and the cluster's secrets are not its to keep.

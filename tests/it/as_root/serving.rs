@@ -73,3 +73,25 @@ fn a_flag_wins_over_the_environment_which_wins_over_the_file() {
         host.sh(&format!("{MUSTER} down --data-dir data; rm -r data"));
     }
 }
+
+#[test]
+fn a_signal_that_comes_as_its_handler_is_installed_ends_the_node() {
+    if !can_run(&["strace", "nft"]) {
+        return;
+    }
+    let host = Host::new("early");
+    // Each call that installs a handler returns late, so the signal comes within it.
+    let mut serve = std::process::Command::new("strace");
+    serve.args(["-Do/dev/null", "-etrace=rt_sigaction", "-einject=rt_sigaction:delay_exit=300000"]);
+    serve.args([MUSTER, "serve", "--data-dir"]).arg(host.dir().join("muster"));
+    let serve = host.spawn(serve);
+    wait_for("a handler of SIGTERM", || {
+        let status = std::fs::read_to_string(host.path(format!("/proc/{}/status", serve.pid())));
+        let status = status.unwrap();
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t")).unwrap();
+        let caught = u64::from_str_radix(caught, 16).unwrap();
+        status.starts_with("Name:\tmuster") && caught & 1 << (Signal::TERM.as_raw() - 1) != 0
+    });
+    serve.signal(Signal::TERM);
+    serve.wait().success();
+}
