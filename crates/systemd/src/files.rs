@@ -4,6 +4,7 @@
 //! Secrets are written only to the node's tmpfs.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, DirBuilder, File},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink},
@@ -30,6 +31,11 @@ use crate::{
 
 /// Where systemd finds the units of this boot.
 pub(crate) const SYSTEMD_DIR: &str = "/run/systemd/system";
+
+const RECORDS: &str = "unit-tasks";
+/// Of the records of units that systemd may have. On the tmpfs, they last as long as that does.
+const COPIES: &str = "run/unit-records";
+const PROGRESS: &str = "run/unit-tasks";
 
 const DROP_IN: &str = "50-muster-credentials.conf";
 
@@ -200,48 +206,66 @@ impl Places {
         outcome.and(absent_is_fine(fs::remove_dir_all(&secrets)).doing("remove", &secrets))
     }
 
-    /// Every task that is on record.
-    pub(crate) fn ids(&self) -> Result<Vec<TaskId>> {
-        let dir = self.data_dir.join("unit-tasks");
-        let entries = match fs::read_dir(&dir) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
-        };
-        let entries = entries.doing("list", &dir)?;
-        Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    /// Every task that is on record, or was about to be.
+    pub(crate) fn ids(&self) -> Result<BTreeSet<TaskId>> {
+        let mut ids = BTreeSet::new();
+        for dir in [RECORDS, COPIES].map(|dir| self.data_dir.join(dir)) {
+            let entries = match fs::read_dir(&dir) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
+            };
+            let id =
+                |entry: &fs::DirEntry| entry.path().file_stem()?.to_str()?.parse::<TaskId>().ok();
+            ids.extend(entries.doing("list", &dir)?.iter().filter_map(id));
+        }
+        Ok(ids)
     }
 
     pub(crate) fn record(&self, id: TaskId) -> Result<Option<Record>> {
-        read(&self.record_path(id))
+        read(&self.path(RECORDS, id))
+    }
+
+    /// Puts back a record that is damaged or gone from its copy. With no copy, systemd does not
+    /// have the unit, and the task is forgotten.
+    pub(crate) fn mended_record(&self, id: TaskId) -> Result<Option<Record>> {
+        match self.record(id) {
+            Ok(Some(record)) => return Ok(Some(record)),
+            Ok(None) => {}
+            Err(error) => tracing::warn!("a unit's record is damaged: {error}"),
+        }
+        let copy = read(&self.path(COPIES, id))?;
+        let mended = copy.as_ref().map_or_else(|| self.forget(id), |it| self.save_record(id, it));
+        // A full disk must not cost the unit its keeper.
+        mended.unwrap_or_else(|error| tracing::warn!("{error}"));
+        Ok(copy)
     }
 
     pub(crate) fn save_record(&self, id: TaskId, record: &Record) -> Result {
-        replace(&self.record_path(id), record)
-    }
-
-    pub(crate) fn forget(&self, id: TaskId) -> Result {
-        let path = self.record_path(id);
-        absent_is_fine(fs::remove_file(&path)).doing("remove", &path)
-    }
-
-    pub(crate) fn progress(&self, id: TaskId) -> Result<Option<Progress>> {
-        read(&self.progress_path(id))
-    }
-
-    pub(crate) fn save_progress(&self, id: TaskId, progress: Option<&Progress>) -> Result {
-        let path = self.progress_path(id);
-        match progress {
-            Some(progress) => replace(&path, progress),
-            None => absent_is_fine(fs::remove_file(&path)).doing("remove", &path),
+        replace(&self.path(RECORDS, id), record)?;
+        match record.stage {
+            Stage::Written => replace(&self.path(COPIES, id), record),
+            Stage::Lost(_) | Stage::Unloaded(_) => remove(&self.path(COPIES, id)),
         }
     }
 
-    fn record_path(&self, id: TaskId) -> PathBuf {
-        self.data_dir.join(format!("unit-tasks/{id}"))
+    pub(crate) fn forget(&self, id: TaskId) -> Result {
+        remove(&self.path(COPIES, id)).and(remove(&self.path(RECORDS, id)))
     }
 
-    fn progress_path(&self, id: TaskId) -> PathBuf {
-        self.data_dir.join(format!("run/unit-tasks/{id}"))
+    pub(crate) fn progress(&self, id: TaskId) -> Result<Option<Progress>> {
+        read(&self.path(PROGRESS, id))
+    }
+
+    pub(crate) fn save_progress(&self, id: TaskId, progress: Option<&Progress>) -> Result {
+        let path = self.path(PROGRESS, id);
+        match progress {
+            Some(progress) => replace(&path, progress),
+            None => remove(&path),
+        }
+    }
+
+    fn path(&self, dir: &str, id: TaskId) -> PathBuf {
+        self.data_dir.join(format!("{dir}/{id}"))
     }
 
     fn credentials(&self, id: TaskId) -> PathBuf {
@@ -284,6 +308,12 @@ fn replace(path: &Path, value: &impl Serialize) -> Result {
     write().doing("write", path)
 }
 
+/// Along with a draft that a crash may have left.
+fn remove(path: &Path) -> Result {
+    let paths = [path.with_added_extension("new"), path.to_owned()];
+    paths.iter().try_for_each(|path| absent_is_fine(fs::remove_file(path)).doing("remove", path))
+}
+
 fn make_parent(path: &Path, mode: u32) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(mode).create(path.parent().unwrap_or(path))
 }
@@ -291,4 +321,34 @@ fn make_parent(path: &Path, mode: u32) -> io::Result<()> {
 fn absent_is_fine(outcome: io::Result<()>) -> io::Result<()> {
     outcome
         .or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_record_is_mended_while_systemd_has_its_unit_and_forgotten_after_a_reboot() {
+        let (dir, id) = (tempfile::tempdir().unwrap(), TaskId::from_bits(1));
+        let places = Places { data_dir: dir.path().to_owned(), units_dir: None };
+        let unit =
+            Unit { name: "a.service".parse().unwrap(), file: Arc::default(), credentials: vec![] };
+        let record = places.draft(&unit, &Install::of(&unit.name, &unit.file).unwrap());
+        places.save_record(id, &record).unwrap();
+        let path = places.path(RECORDS, id);
+        for damage in [|path| fs::write(path, "{"), fs::remove_file::<&Path>] {
+            damage(&path).unwrap();
+            assert_eq!(places.ids().unwrap(), [id].into());
+            assert_eq!(places.mended_record(id).unwrap().unwrap().name, unit.name);
+            assert_eq!(places.record(id).unwrap().unwrap().from, record.from);
+        }
+
+        fs::remove_dir_all(dir.path().join("run")).unwrap();
+        for path in [path.with_added_extension("new"), path] {
+            fs::write(path, "{").unwrap();
+            assert_eq!(places.ids().unwrap(), [id].into());
+            assert!(places.mended_record(id).unwrap().is_none());
+            assert_eq!(places.ids().unwrap(), [].into());
+        }
+    }
 }

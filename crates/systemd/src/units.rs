@@ -169,8 +169,10 @@ impl Units {
     fn survey(&self) -> Result<Vec<(TaskId, Record, Option<Progress>)>> {
         let places = &self.0.places;
         let one = |id| -> Result<_> {
-            let Some(mut record) = places.record(id)? else { return Ok(None) };
-            if record.stage != Stage::Written || self.held(id).is_some() {
+            let is_held = self.held(id).is_some();
+            let record = if is_held { places.record(id) } else { places.mended_record(id) };
+            let Some(mut record) = record? else { return Ok(None) };
+            if record.stage != Stage::Written || is_held {
                 return Ok(Some((id, record, None)));
             }
             let progress = places.progress(id)?;
