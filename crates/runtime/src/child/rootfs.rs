@@ -120,7 +120,16 @@ pub(super) fn mount_layers(
         CString::new(options)?.as_c_str(),
     );
     std::env::set_current_dir("/")?;
-    Ok(mounted?)
+    mounted?;
+    // The kernel falls back on a read-only mount, with which the task would stay.
+    let is_read_only = || {
+        rustix::fs::statvfs(target)
+            .map(|it| it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
+    };
+    if writable.is_some() && is_read_only()? {
+        return Err(io::Error::other("the task's own layer cannot be written; is the disk full?"));
+    }
+    Ok(())
 }
 
 fn mount(
