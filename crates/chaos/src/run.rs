@@ -111,6 +111,8 @@ fn steps(options: &Options, site: &mut Site, journal: &Journal, faults: &mut usi
                 wait_for("a write, with two managers unharmed", || journal.has_write_since(struck));
             }
             nemesis.repair();
+            // The evidence is best while it is fresh.
+            assert!(journal.violations().is_empty(), "the run ends early");
             sleep(round.rest.min(left()));
         }
     });
@@ -184,6 +186,10 @@ fn last_state(site: &Site) -> Vec<(String, String)> {
             format!("{}.processes", member.name()),
             format!("{:#?}", member.host.processes()),
         ));
+    }
+    for member in site.members().iter().filter(|it| it.is_on()) {
+        let units = member.host.run(muster_lab::shell("journalctl --output short-precise"));
+        files.push((format!("{}.journal", member.name()), units.stdout));
     }
     for listing in ["nodes", "services", "tasks?all=true", "events"] {
         let request = format!("GET /api/v1/{listing}");
