@@ -47,7 +47,7 @@ pub fn report(container: &Container, now: Duration) -> Option<Report> {
     };
     let [load, active, sub] = ["loaded", active, sub].map(String::from);
     let (hash, failed) = (file.hash(), matches!(health, Health::Failed(_)));
-    let status = UnitStatus { target, load, active, sub, hash, restarts, failed };
+    let status = UnitStatus { target, load, active, sub, hash, restarts, failed, stopped: false };
     Some(Report { status, pid: None, health })
 }
 

@@ -45,6 +45,7 @@ impl Report {
             failed: matches!(health, Health::Failed(_))
                 && seen.active != "activating"
                 && !seen.awaits_restart(),
+            stopped: matches!(&health, Health::Unsettled(reason) if reason == STOPPED),
         };
         Self { status, pid: Some(seen.pid).filter(|pid| *pid != 0), health }
     }
@@ -126,6 +127,10 @@ mod tests {
         format!("{:?}", judge(seen, UnitState::Launched))
     }
 
+    fn is_stopped(seen: &Seen) -> bool {
+        Report::new(seen, UnitState::Launched, UnitHash::of(b"")).status.stopped
+    }
+
     #[test]
     fn an_end_is_judged_by_what_brought_it_about() {
         let (dead, failed) = (state("inactive", "dead", 0), state("failed", "failed", 0));
@@ -147,6 +152,7 @@ mod tests {
             let mut seen = running(kind);
             signals.into_iter().for_each(|properties| seen.update(properties));
             assert!(words(&seen).contains(says), "{seen:?} is {}, not {says}", words(&seen));
+            assert_eq!(is_stopped(&seen), says.contains("it was stopped"), "{seen:?}");
         }
     }
 
@@ -155,7 +161,7 @@ mod tests {
         let mut seen = running("oneshot");
         seen.update(state("inactive", "dead", 0));
         seen.await_job(5);
-        assert!(words(&seen).contains("waits"));
+        assert!(words(&seen).contains("waits") && !is_stopped(&seen));
         seen.finish_job(5, "done");
         assert_eq!(words(&seen), "Content");
         seen.finish_job(6, "dependency");

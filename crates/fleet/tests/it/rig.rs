@@ -191,6 +191,7 @@ fn obey(assignment: &Assignment) -> Vec<TaskReport> {
                     hash,
                     restarts: 0,
                     failed: false,
+                    stopped: false,
                 });
                 status.unit = unit.map(Box::new);
                 (status.state, status.ready, status.started) =

@@ -79,6 +79,9 @@ pub struct UnitStatus {
     /// Set for a failure that these words do not show, such as that of a unit that it requires.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed: bool,
+    /// It was launched, and has been stopped on its node. One that awaits its turn is inactive too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopped: bool,
 }
 
 impl UnitStatus {

@@ -45,6 +45,7 @@ impl Pass<'_> {
         if !is_repeated || is_held || new.target != UnitState::Launched {
             return false;
         }
+        let was_stopped = |task: &Task| task.status.unit.as_ref().is_some_and(|unit| unit.stopped);
         let is_down = |task: &Task| restart::is_broken(task) || was_stopped(task);
         let tasks = state.service_tasks(old.id);
         let down: Vec<_> =
@@ -104,10 +105,4 @@ pub(super) fn refuse_inactive(spec: &ServiceSpec) -> Result<(), Refusal> {
     };
     let (kind, name) = (ObjectKind::Service, name.to_string());
     refuse_any(vec![Problem { kind, name, field: "target", item: None, message }])
-}
-
-/// Whether it was launched, and has been stopped on its node. One that has finished is ready.
-fn was_stopped(task: &Task) -> bool {
-    let unit = task.status.unit.as_ref().filter(|_| !task.status.ready);
-    unit.is_some_and(|unit| unit.target == UnitState::Launched && unit.active == "inactive")
 }

@@ -30,6 +30,7 @@ fn observed(health: Health, restarts: u32) -> Event {
         hash: UnitFile::default().hash(),
         restarts,
         failed: matches!(health, Health::Failed(_)),
+        stopped: false,
     };
     Event::Observed(Some(Box::new(Report { status, pid: None, health })))
 }

@@ -29,7 +29,16 @@ pub fn systemd(spec: &ServiceSpec, target: UnitState, task: &Task, now: Timestam
         _ => ("active", "running", true, 0),
     };
     let [load, active, sub] = ["loaded", active, sub].map(String::from);
-    let unit = UnitStatus { target, load, active, sub, hash: file.hash(), restarts, failed: false };
+    let unit = UnitStatus {
+        target,
+        load,
+        active,
+        sub,
+        hash: file.hash(),
+        restarts,
+        failed: false,
+        stopped: false,
+    };
     let since = if task.status.state == TaskState::Running { task.status.since } else { now };
     TaskStatus { ready, unit: Some(Box::new(unit)), ..status(TaskState::Running, since) }
 }
@@ -165,6 +174,19 @@ fn a_failed_unit_stays_where_it_is_until_it_is_deployed_again() {
     assert_ne!(cluster.ids("a.service"), second);
     cluster.up(one("a.service", "ok"));
     assert_eq!((cluster.says("a.service"), cluster.hosts("a.service")), ("done".into(), vec![1]));
+}
+
+#[test]
+fn deploying_again_starts_a_stopped_unit_anew_and_leaves_one_that_awaits_its_turn() {
+    for (stopped, action) in [(false, Action::Unchanged), (true, Action::Roll)] {
+        let mut cluster = machines(1);
+        cluster.up(one("a.service", "once"));
+        let task = cluster.tasks("a.service").remove(0);
+        let mut status = TaskStatus { ready: false, ..task.status.clone() };
+        status.unit.as_mut().unwrap().stopped = stopped;
+        cluster.report(task.id, status);
+        assert_eq!(actions(&cluster.deploy(one("a.service", "once"))), [action]);
+    }
 }
 
 #[test]
