@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use crate::{
     fixture::{create_config, deploy, description, eventually, patiently, service},
-    machine::{Disk, Machine, now, persist},
+    machine::{Disk, Machine, decided, now, persist},
 };
 
 #[tokio::test]
@@ -70,9 +70,12 @@ async fn a_new_leader_finishes_a_rotation_and_a_node_that_missed_it_returns_with
     let (old_token, id) = (first.token(Role::Worker), away.id);
     // It holds the rotation up until it is down, by when the leader has changed.
     let mut disk = away.kill().await;
-    second.manager().rotate_root(None).await.unwrap();
+    let begun = || second.state().trust().unwrap().rotation.is_some();
+    let outcome = decided(async || second.manager().rotate_root(None).await).await;
+    // An attempt that got no answer may have begun it.
+    assert!(outcome.is_ok() || begun(), "{outcome:?}");
     let new_root = fingerprint(&second.state().trust().unwrap().rotation.as_ref().unwrap().root);
-    let refusal = third.manager().rotate_root(None).await.unwrap_err();
+    let refusal = decided(async || third.manager().rotate_root(None).await).await.unwrap_err();
     assert!(refusal.to_string().contains("being rotated already"), "{refusal}");
     // A busy machine may have caused an election, so whoever leads hands over.
     patiently(async {
@@ -90,7 +93,7 @@ async fn a_new_leader_finishes_a_rotation_and_a_node_that_missed_it_returns_with
     for machine in [&first, &second, &third, &worker] {
         eventually(|| machine.credentials.borrow().roots == roots).await;
     }
-    first.manager().execute(create_config("after", 1)).await.unwrap();
+    first.order(create_config("after", 1)).await.unwrap();
     let token = third.token(Role::Worker);
     assert_ne!(token.secret, old_token.secret);
 

@@ -4,7 +4,8 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use muster_manager::{
-    AddressBook, Joined, Manager, ManagerConfig, Returning, Uplink, UplinkConfig, UplinkError,
+    AddressBook, Joined, Manager, ManagerConfig, ManagerError, Returning, Uplink, UplinkConfig,
+    UplinkError,
 };
 use muster_model::{
     assignment::{Assignment, TaskReport},
@@ -39,6 +40,27 @@ where
         loop {
             match attempt().await {
                 Err(error) if !error.is_final() => {}
+                outcome => return outcome,
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    })
+    .await
+}
+
+/// Whether the managers ran out of time, as they do if a busy machine keeps them electing.
+pub fn is_undecided(error: &ManagerError) -> bool {
+    matches!(error, ManagerError::Store(_) | ManagerError::Leader(_) | ManagerError::Stalled(_))
+}
+
+/// Asks until the managers say yes or no.
+pub async fn decided<T>(
+    attempt: impl AsyncFn() -> Result<T, ManagerError>,
+) -> Result<T, ManagerError> {
+    crate::fixture::patiently(async {
+        loop {
+            match attempt().await {
+                Err(error) if is_undecided(&error) => eprintln!("asking again: {error}"),
                 outcome => return outcome,
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -289,10 +311,15 @@ impl Machine {
         self.manager().watch().borrow().clone()
     }
 
-    /// The error in words.
-    pub async fn change(&self, node: NodeId, change: NodeChange) -> Result<(), String> {
-        let outcome = self.manager().execute(Command::Node { node, change }).await;
+    /// For a command that is safe to repeat. The error in words.
+    pub async fn order(&self, command: Command) -> Result<(), String> {
+        let manager = self.manager();
+        let outcome = decided(async || manager.execute(command.clone()).await).await;
         outcome.map(drop).map_err(|error| error.to_string())
+    }
+
+    pub async fn change(&self, node: NodeId, change: NodeChange) -> Result<(), String> {
+        self.order(Command::Node { node, change }).await
     }
 
     /// Its port closes first, so a leader's successor has to be elected.

@@ -17,7 +17,7 @@ use crate::{
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn one_survivor_becomes_the_only_manager_and_its_tasks_stay() {
     let [first, second, third] = Machine::managers().await;
-    third.manager().execute(deploy(service("web", 3))).await.unwrap();
+    third.order(deploy(service("web", 3))).await.unwrap();
     eventually(|| third.state().tasks().filter(|task| task.is_serving()).count() == 3).await;
     let own = third.state().node_tasks(third.id).next().unwrap().id;
     let (disk, lost) = (third.kill().await, second.id);
@@ -79,7 +79,7 @@ async fn a_restored_node_takes_over_and_a_surviving_worker_obeys_it() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_store_that_was_set_aside_is_refilled() {
     let [first, _second, third] = Machine::managers().await;
-    first.manager().execute(create_config("kept", 1)).await.unwrap();
+    first.order(create_config("kept", 1)).await.unwrap();
     let (id, disk) = (third.id, third.kill().await);
     set_aside(&disk.store(), id, disk.identity.data_key.as_ref().unwrap()).unwrap();
     let third = disk.start().await;
