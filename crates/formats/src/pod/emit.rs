@@ -75,7 +75,11 @@ impl Writer {
             self.put(": ");
             return self.node(value, inner);
         }
-        self.scalar(key, None);
+        match key {
+            // P2 leaves it bare, and whoever reads that takes it for a merge.
+            Data::Text(key) if key == "<<" => self.quoted(key, Some('"'), None),
+            _ => self.scalar(key, None),
+        }
         self.put(":");
         let indent = match value {
             Data::Map(entries) if !entries.is_empty() => Some(inner),

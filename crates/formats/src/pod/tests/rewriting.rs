@@ -1,4 +1,4 @@
-//! The expected hashes and texts are what P2's own parser gives.
+//! Where a test names P2, the expected hashes and texts are what its own parser gives.
 
 use super::*;
 
@@ -52,5 +52,14 @@ fn the_config_file_is_written_as_p2_writes_it() {
         (&format!("{{a: {long}}}"), &folded),
     ] {
         assert_eq!(loaded(&format!("id: a\nconfig: {config}")).pod.manifest.config, file);
+    }
+}
+
+#[test]
+fn a_key_that_only_looks_like_a_merge_stays_a_key() {
+    for key in ["'<<'", "!!str <<"] {
+        let read = loaded(&format!("id: a\nconfig: {{{key}: {{b: 1}}}}"));
+        assert_eq!(read.pod.manifest.config, "\"<<\":\n  b: 1\n");
+        assert_eq!(loaded(&read.rewritten).pod.hash, read.pod.hash);
     }
 }
