@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use muster_model::{name::LaunchableId, pod::Launchable};
+use muster_model::{
+    name::LaunchableId,
+    pod::{Launchable, PodHash},
+};
 
 use crate::{
     Pods, blocking,
@@ -25,6 +28,9 @@ const VARIABLE_BYTES_MAX: u64 = 128 * 1024;
 
 /// In one folder of variables: far above real use, and all of them are kept in memory.
 const VARIABLES_MAX: usize = 512;
+
+/// In `config`, at one launch. Any more wait for the next.
+const CONFIGS_PRUNED_MAX: usize = 4096;
 
 impl Pods {
     /// Writes the files of the version that the task installs.
@@ -51,6 +57,19 @@ impl Pods {
         });
         let (variables, home) = read.await?;
         task.update(|record| (record.variables, record.home) = (variables, Some(home))).await
+    }
+
+    /// Removes the config files of the versions that no task is installing or running.
+    pub(crate) async fn prune_configs(&self, task: &Task) -> Result {
+        // With the turn, no version's files are written that is not among these.
+        let (home, turn) = (task.home()?, self.furnishing.clone().lock_owned().await);
+        let kin = self.ledger.kin(task).into_iter().filter(|it| it.stage() < Stage::Ended);
+        let in_use: Vec<_> = kin.map(|it| it.read(|record| record.pod.hash)).collect();
+        blocking(move || {
+            let _turn = turn;
+            home.prune_configs(&in_use)
+        })
+        .await
     }
 }
 
@@ -79,6 +98,16 @@ impl Home {
         }
         config.sync()?;
         env.write(TENANT, &self.pod.hash.to_string(), owner)
+    }
+
+    fn prune_configs(&self, others: &[PodHash]) -> Result {
+        let config = Folder::open(&self.path())?.child("config")?;
+        let is_unused = |name: &&String| {
+            let version = layout::version_of_config(&self.pod, name);
+            version.is_some_and(|it| it != self.pod.hash && !others.contains(&it))
+        };
+        let names = config.names(CONFIGS_PRUNED_MAX)?;
+        names.iter().filter(is_unused).try_for_each(|name| config.remove(name))
     }
 
     fn is_furnished(&self) -> bool {
@@ -155,5 +184,27 @@ mod tests {
         assert_eq!((old.is_furnished(), old.take_stock().unwrap()), (true, of_old));
         assert_eq!(new.take_stock().unwrap(), of_new);
         assert_eq!(old.path().join("app/env/old").metadata().unwrap().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn only_the_config_files_of_unused_versions_are_pruned() {
+        let root = tempfile::tempdir().unwrap();
+        let me = root.path().metadata().unwrap().uid();
+        let [old, current, next] = [1, 2, 3].map(|n| {
+            let source = format!("id: web\nrun_as: '{me}'\nconfig: {{n: {n}}}\n");
+            let pod = Arc::new(muster_formats::pod::read(&source).unwrap());
+            let home = Home::create(root.path().to_owned(), pod, false, None).unwrap();
+            home.furnish().unwrap();
+            home
+        });
+        let (config, of_a_hook) =
+            (old.path().join("config"), format!("web_{}.keys.yaml", old.pod.hash));
+        fs::write(config.join(&of_a_hook), "").unwrap();
+        current.prune_configs(&[next.pod.hash]).unwrap();
+
+        let files = [current, next].into_iter().flat_map(|it| layout::config_files(&it.pod));
+        let mut kept: Vec<_> = files.map(|it| it.name).chain([of_a_hook]).collect();
+        kept.sort();
+        assert_eq!(Folder::open(&config).unwrap().names(9).unwrap(), kept);
     }
 }

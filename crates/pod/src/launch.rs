@@ -216,5 +216,8 @@ impl Pods {
         if let Err(error) = blocking(move || home.prune(&in_use)).await {
             self.complain(task, format!("keeps its old installs: {error}"));
         }
+        if let Err(error) = self.prune_configs(task).await {
+            self.complain(task, format!("keeps its old config files: {error}"));
+        }
     }
 }

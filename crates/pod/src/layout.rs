@@ -9,7 +9,7 @@ use std::{
 
 use muster_model::{
     name::LaunchableId,
-    pod::{Cgroup, Launchable, Pod},
+    pod::{Cgroup, Launchable, Pod, PodHash},
 };
 
 pub type Variables = BTreeMap<String, String>;
@@ -39,6 +39,10 @@ pub struct ConfigFile {
 
 const CONFIG_PATH: &str = "CONFIG_PATH";
 
+/// What the other files' names have after the hash.
+const PLATFORM: &str = ".platform";
+const RESOURCE_LIMITS: &str = ".resource_limits";
+
 /// Those that the driver may have written in an earlier install.
 pub const POD_VARIABLES: [&str; 5] =
     [CONFIG_PATH, "PLATFORM_CONFIG_PATH", "RESOURCE_LIMIT_PATH", "POD_ID", "POD_HOME"];
@@ -49,6 +53,14 @@ pub fn config_path(home: &Path, pod: &Pod) -> String {
 
 fn config_name(pod: &Pod, kind: &str) -> String {
     format!("{}_{}{kind}.yaml", pod.manifest.id, pod.hash)
+}
+
+/// The version that a file of `config/` was written for, unless a hook has put it there.
+pub fn version_of_config(pod: &Pod, name: &str) -> Option<PodHash> {
+    let rest = name.strip_prefix(pod.manifest.id.as_str())?.strip_prefix('_')?;
+    let (hash, kind) = rest.split_at(rest.find('.')?);
+    let kind = kind.strip_suffix(".yaml")?;
+    ["", PLATFORM, RESOURCE_LIMITS].contains(&kind).then(|| hash.parse().ok())?
 }
 
 pub fn config_files(pod: &Pod) -> Vec<ConfigFile> {
@@ -65,13 +77,13 @@ pub fn config_files(pod: &Pod) -> Vec<ConfigFile> {
     let platform = if is_empty { "{}\n".to_owned() } else { launchables("") };
     let mut files = vec![
         file(CONFIG_PATH, "", manifest.config.clone()),
-        file("PLATFORM_CONFIG_PATH", ".platform", platform),
+        file("PLATFORM_CONFIG_PATH", PLATFORM, platform),
     ];
     files.extend(manifest.resource_limits.map(|whole| {
         let (id, whole) = (key(manifest.id.as_str()), limits(whole, "    "));
         let each = if is_empty { " {}\n".to_owned() } else { format!("\n{}", launchables("  ")) };
         let text = format!("pod:\n  {id}:{whole}launchables:{each}");
-        file("RESOURCE_LIMIT_PATH", ".resource_limits", text)
+        file("RESOURCE_LIMIT_PATH", RESOURCE_LIMITS, text)
     }));
     files
 }
