@@ -5,7 +5,7 @@
 
 use std::{
     fs::{self, DirBuilder, File},
-    io,
+    io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     time::SystemTime,
@@ -13,12 +13,9 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use super::sha256;
+use super::{sha256, shelf::Site};
 
 const ARCHIVES_BYTES_MAX: u64 = 1 << 30;
-
-/// A receipt counts as one byte, so this is their number.
-const RECEIPTS_MAX: u64 = 4096;
 
 #[derive(Clone)]
 pub struct Cache {
@@ -60,13 +57,23 @@ impl Cache {
 
     /// Whether an install was made on exactly these terms.
     pub fn has_receipt(&self, terms: &str) -> bool {
-        used(&self.receipts.join(sha256(terms.as_bytes()))).is_some()
+        self.receipts.join(sha256(terms.as_bytes())).exists()
     }
 
-    pub fn give_receipt(&self, terms: &str) -> io::Result<()> {
-        File::create(self.receipts.join(sha256(terms.as_bytes())))?;
+    /// Also drops the receipts of installs that are gone.
+    pub fn give_receipt(&self, terms: &str, site: &Site) -> io::Result<()> {
+        let mut receipt = self.download()?;
+        receipt.write_all(&site.to_bytes())?;
+        receipt.as_file().sync_data()?;
+        receipt.persist(self.receipts.join(sha256(terms.as_bytes())))?;
         File::open(&self.receipts)?.sync_all()?;
-        prune(&self.receipts, RECEIPTS_MAX)
+        for path in fs::read_dir(&self.receipts)?.flatten().map(|entry| entry.path()) {
+            let Ok(bytes) = fs::read(&path) else { continue };
+            if !Site::from_bytes(&bytes).is_some_and(|site| site.is_occupied()) {
+                remove(&path)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -77,7 +84,7 @@ fn used(path: &Path) -> Option<File> {
     Some(file)
 }
 
-/// Removes the files that were used least recently. Another install may be doing the same.
+/// Removes the files that were used least recently.
 fn prune(dir: &Path, bytes_max: u64) -> io::Result<()> {
     let entries = fs::read_dir(dir)?.flatten().filter_map(|entry| {
         let found = entry.metadata().ok()?;
@@ -88,12 +95,19 @@ fn prune(dir: &Path, bytes_max: u64) -> io::Result<()> {
     let mut room = Some(bytes_max);
     for (_, bytes, path) in entries.into_iter().rev() {
         room = room.and_then(|room| room.checked_sub(bytes));
-        match room.is_none().then(|| fs::remove_file(path)) {
-            Some(Err(cause)) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-            _ => {}
+        if room.is_none() {
+            remove(&path)?;
         }
     }
     Ok(())
+}
+
+/// Another install may be doing the same.
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
 }
 
 #[cfg(test)]

@@ -220,7 +220,7 @@ impl Job {
             let tree = File::open(root)?;
             self.digests.iter().try_for_each(|digests| digests.check(&tree))?;
             // Before the tree is in place, so that a crash never leaves it there without one.
-            Ok(cache.give_receipt(&self.receipt(&tree)?)?)
+            Ok(cache.give_receipt(&self.receipt(&tree)?, &self.slot.site_of(&tree)?)?)
         })
     }
 

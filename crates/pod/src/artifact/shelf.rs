@@ -7,7 +7,10 @@ use std::{
     ffi::{OsStr, OsString},
     fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::fs::MetadataExt},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, fs::MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -33,6 +36,30 @@ pub struct Slot {
     name: OsString,
 }
 
+/// Which directory an install is, and where it is to be found.
+pub struct Site {
+    inode: u64,
+    path: PathBuf,
+}
+
+impl Site {
+    /// Whether it is still there, or on its way there.
+    pub fn is_occupied(&self) -> bool {
+        // In the order in which it moves, so that it is not missed between the two.
+        let places = [&self.path.with_file_name(WORKSHOP).join(TREE), &self.path];
+        places.iter().any(|path| path.symlink_metadata().is_ok_and(|it| it.ino() == self.inode))
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [&self.inode.to_le_bytes(), self.path.as_os_str().as_bytes()].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (inode, path) = bytes.split_first_chunk()?;
+        Some(Self { inode: u64::from_le_bytes(*inode), path: OsStr::from_bytes(path).into() })
+    }
+}
+
 impl Slot {
     pub fn open(install: &Path) -> io::Result<Self> {
         let (shelf, name) = install.parent().zip(install.file_name()).ok_or(Errno::INVAL)?;
@@ -42,6 +69,12 @@ impl Slot {
     /// The same whichever path it was opened by.
     pub fn shelf_id(&self) -> io::Result<u64> {
         Ok(self.shelf.metadata()?.ino())
+    }
+
+    /// Of a directory that is being built for this slot.
+    pub fn site_of(&self, tree: &File) -> io::Result<Site> {
+        let path = fs::read_link(path_of(&self.shelf))?.join(&self.name);
+        Ok(Site { inode: tree.metadata()?.ino(), path })
     }
 
     /// The directory that is there.

@@ -46,6 +46,24 @@ async fn a_directory_counts_as_an_install_only_if_the_node_made_it_from_that_loc
     assert!(!bench.path("installs/.unpacking").exists());
 }
 
+#[tokio::test]
+async fn a_receipt_lasts_as_long_as_its_install() {
+    let (bench, other) = (Bench::new(), Bench::new());
+    let receipts = || names(&bench.path("cache/receipts"));
+    other.install(&format!("location: {}", other.put("a", release("1")))).await.unwrap();
+    let kept = names(&other.path("cache/receipts")).remove(0);
+    let receipt = fs::read(other.path(&format!("cache/receipts/{kept}"))).unwrap();
+    for name in ["a", "b", "c", "d"] {
+        bench.install(&format!("location: {}", bench.put(name, release(name)))).await.unwrap();
+        if name == "a" {
+            bench.put(&format!("cache/receipts/{kept}"), &receipt);
+        }
+    }
+    // The other's, the newest, and the one that it was about to replace.
+    assert_eq!(receipts().len(), 3);
+    assert!(receipts().contains(&kept));
+}
+
 #[test]
 fn the_oldest_installs_are_pruned_by_number_and_by_size_but_none_that_is_spared() {
     let bench = Bench::new();
