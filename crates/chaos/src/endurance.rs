@@ -7,12 +7,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use muster_lab::{Holdings, PATIENCE};
+use serde_json::{Value, json};
 
-use crate::aftermath;
 use crate::journal::Journal;
 use crate::level::Trend;
 use crate::site::{MANAGERS, NODES, Site};
 use crate::watch::Watch;
+use crate::{aftermath, api};
 
 /// One for each third.
 const ROUNDS_MIN: usize = 3;
@@ -38,6 +39,9 @@ pub fn run(muster: &Path, length: Duration) -> Report {
     let (watch, operator) = (Watch::new(&journal), site.operator(&journal));
     site.members().iter().for_each(|member| watch.add(member));
 
+    if !length.is_zero() {
+        fill_audit_log(&site.leader().socket());
+    }
     let (began, mut samples) = (Instant::now(), Vec::new());
     while began.elapsed() < length || samples.len() < ROUNDS_MIN {
         let round = samples.len() + 1;
@@ -61,6 +65,36 @@ pub fn run(muster: &Path, length: Duration) -> Report {
     assert_eq!(journal.violations(), [""; 0]);
     assert!(site.members().iter().all(|it| !it.log().contains("panicked")), "a node has panicked");
     Report { rounds: samples.len(), rows: rows(&samples) }
+}
+
+/// The rounds alone would take hours to fill it, and until then it could not be told from a leak.
+/// These entries are shorter than theirs, so their going hides no growth.
+fn fill_audit_log(socket: &Path) {
+    const CLIENTS: usize = 8;
+    const PAIRS: usize = 64;
+    const BATCHES_MAX: usize = 100;
+    let churn = |client: usize| {
+        let name = format!("filler-of-the-audit-log-{client}");
+        let create =
+            ("POST /api/v1/configs".to_owned(), json!({"name": name, "data": "eA=="}).to_string());
+        let remove = (format!("DELETE /api/v1/configs/{name}"), String::new());
+        for (request, body) in [&create, &remove].repeat(PAIRS) {
+            // One that fails only makes this take longer.
+            drop(muster_lab::ask_api_within(api::ANSWER_LIMIT, socket, request, body));
+        }
+    };
+    for _ in 0..BATCHES_MAX {
+        std::thread::scope(|scope| {
+            for client in 0..CLIENTS {
+                scope.spawn(move || churn(client));
+            }
+        });
+        let entries = api::get::<Vec<Value>>(socket, "/audit").unwrap_or_default();
+        if entries.first().is_some_and(|oldest| oldest["number"] != 1) {
+            return;
+        }
+    }
+    panic!("the audit log does not drop its oldest entries");
 }
 
 fn rows(samples: &[Sample]) -> Vec<Row> {
