@@ -344,7 +344,9 @@ mod tests {
         }
 
         fs::remove_dir_all(dir.path().join("run")).unwrap();
-        for path in [path.with_added_extension("new"), path] {
+        assert!(places.mended_record(id).unwrap().is_some(), "an intact one outlasts a reboot");
+        let draft = path.with_added_extension("new");
+        for path in [path, draft] {
             fs::write(path, "{").unwrap();
             assert_eq!(places.ids().unwrap(), [id].into());
             assert!(places.mended_record(id).unwrap().is_none());
